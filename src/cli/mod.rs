@@ -1,0 +1,122 @@
+//! The command line: flags, configuration, and the presentation of what the client returns.
+
+mod commands;
+mod config;
+mod data;
+mod filter;
+mod render;
+mod serve;
+mod target;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use commands::{edit, fit, groups, node, nodes, pods, stats, top, watch};
+
+use crate::model::printable;
+
+/// 1 is kept for a pod that does not fit.
+const EXIT_ERROR: u8 = 2;
+
+/// Which nodes of a Kubernetes cluster can take work, what is free on them, and whether a pod fits.
+#[derive(Parser)]
+#[command(version, max_term_width = 120, after_help = "Try it without a cluster: nodeinfo nodes --demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A YAML file of settings, keyed by flag name. Flags and the environment win over it
+    #[arg(long, global = true, env = "NODEINFO_CONFIG", value_name = "FILE", help_heading = "Configuration")]
+    config: Option<std::path::PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gRPC service
+    Serve(serve::Args),
+    /// List nodes, what is free on them, and why any takes no work
+    Nodes(nodes::Args),
+    /// Show one node in full
+    Node(node::Args),
+    /// List node groups and what is free in them
+    Groups(groups::Args),
+    /// List unfinished pods and what they request
+    Pods(pods::Args),
+    /// Show counts and totals for one cluster or several
+    Stats(stats::Args),
+    /// Check whether a pod fits. Exits with 0 if it does, 1 if not, and 2 on an error
+    Fit(fit::Args),
+    /// Print a line for each change
+    Watch(watch::Args),
+    /// Show groups and their nodes live, on the full screen
+    Top(top::Args),
+    /// Mark nodes as unschedulable
+    Cordon(edit::CordonArgs),
+    /// Mark nodes as schedulable
+    Uncordon(edit::CordonArgs),
+    /// Add taints (KEY=VALUE:EFFECT) to nodes, or remove them (KEY:EFFECT- or KEY-)
+    Taint(edit::ChangeArgs),
+    /// Set labels (KEY=VALUE) on nodes, or remove them (KEY-)
+    Label(edit::ChangeArgs),
+    /// Delete a Node object, without draining it
+    DeleteNode(commands::delete::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        render::warn(format_args!("error: {}", printable(&describe(&error))));
+        EXIT_ERROR.into()
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let matches = config::parse(Cli::command())?;
+    let command = Cli::from_arg_matches(&matches)?.command;
+    let given = matches.subcommand().map_or(&matches, |(_, given)| given);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(dispatch(command, given));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command, given: &ArgMatches) -> Result<ExitCode> {
+    match command {
+        Command::Serve(args) => args.run(given).await?,
+        Command::Nodes(args) => args.run(given).await?,
+        Command::Node(args) => args.run(given).await?,
+        Command::Groups(args) => args.run(given).await?,
+        Command::Pods(args) => args.run(given).await?,
+        Command::Stats(args) => args.run(given).await?,
+        Command::Fit(args) => return args.run(given).await,
+        Command::Watch(args) => args.run(given).await?,
+        Command::Top(args) => args.run(given).await?,
+        Command::Cordon(args) => args.run(true).await?,
+        Command::Uncordon(args) => args.run(false).await?,
+        Command::Taint(args) => args.taint().await?,
+        Command::Label(args) => args.label().await?,
+        Command::DeleteNode(args) => args.run().await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodeinfo", &mut script);
+            render::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The chain of causes on one line, each said once.
+fn describe(error: &anyhow::Error) -> String {
+    let mut line = String::new();
+    for cause in error.chain() {
+        let text = match cause.downcast_ref::<tonic::Status>() {
+            Some(status) => status.message().replace("set allow_stale", "pass --allow-stale"),
+            None => cause.to_string(),
+        };
+        if !line.contains(&text) {
+            line = if line.is_empty() { text } else { format!("{line}: {text}") };
+        }
+    }
+    line
+}

@@ -1,0 +1,247 @@
+//! The writer's working copy of the cluster. It needs no runtime.
+
+use std::{mem, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Member, NodeEntry, RatedNode, Snapshot, Usage};
+use crate::model::{Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text};
+
+pub struct Cache {
+    rules: Arc<Rules>,
+    /// The next snapshot, short of what `dirty` will change in it.
+    draft: Snapshot,
+    published: Arc<Snapshot>,
+    changed: bool,
+    hosts: HashMap<Text, Host>,
+    dirty: HashSet<Text>,
+    /// Lists that are still arriving. Nothing in them is served until they finish.
+    staged_nodes: Vec<Arc<Node>>,
+    staged_pods: Vec<Arc<Pod>>,
+    nameless: [usize; Kind::ALL.len()],
+}
+
+/// All that is known under one node name. Pods may arrive before their node and outlive it.
+#[derive(Default)]
+struct Host {
+    node: Option<Arc<RatedNode>>,
+    usage: Arc<Usage>,
+}
+
+impl Cache {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            rules,
+            draft: Snapshot::default(),
+            published: Arc::default(),
+            changed: false,
+            hosts: HashMap::default(),
+            dirty: HashSet::default(),
+            staged_nodes: Vec::new(),
+            staged_pods: Vec::new(),
+            nameless: Default::default(),
+        }
+    }
+
+    pub fn apply(&mut self, object: Object) {
+        match object {
+            Object::Node(node) => self.apply_node(node),
+            Object::Pod(pod) => self.apply_pod(pod),
+        }
+    }
+
+    pub fn delete(&mut self, object: &Object) {
+        match object {
+            Object::Node(node) => self.delete_node(&node.name),
+            Object::Pod(pod) => {
+                // Another uid means that the stored pod has already replaced the deleted one.
+                if self.draft.pods.get(&pod.key).is_some_and(|stored| stored.uid == pod.uid || pod.unreadable)
+                {
+                    self.delete_pod(&pod.key);
+                }
+            }
+        }
+    }
+
+    pub fn start_list(&mut self, kind: Kind) {
+        match kind {
+            Kind::Node => self.staged_nodes = Vec::new(),
+            Kind::Pod => self.staged_pods = Vec::new(),
+        }
+    }
+
+    /// An object that has not changed is staged as the stored one, so a relist holds no second cluster.
+    pub fn stage(&mut self, object: Object) {
+        fn shared<T: PartialEq>(listed: Arc<T>, stored: Option<&Arc<T>>) -> Arc<T> {
+            stored.filter(|stored| **stored == listed).cloned().unwrap_or(listed)
+        }
+        match object {
+            Object::Node(node) => self.staged_nodes.push(shared(node.clone(), self.node(&node.name))),
+            Object::Pod(pod) => self.staged_pods.push(shared(pod.clone(), self.draft.pods.get(&pod.key))),
+        }
+    }
+
+    pub fn finish_list(&mut self, kind: Kind, nameless: usize) {
+        match kind {
+            Kind::Node => self.replace_nodes(),
+            Kind::Pod => self.replace_pods(nameless),
+        }
+        let before = mem::replace(&mut self.nameless[kind as usize], nameless);
+        self.draft.unreadable_objects += nameless as i64 - before as i64;
+        self.changed |= nameless != before;
+    }
+
+    pub fn set_version(&mut self, version: KubeVersion) {
+        self.changed |= mem::replace(&mut self.draft.version, version) != version;
+    }
+
+    pub fn set_quota(&mut self, quota: TenantQuota) {
+        let quota = Some(Arc::new(quota));
+        self.changed |= self.draft.quota != quota;
+        self.draft.quota = quota;
+    }
+
+    /// A new revision if anything served has changed, and otherwise the last one.
+    pub fn publish(&mut self) -> Arc<Snapshot> {
+        if mem::take(&mut self.changed) {
+            self.draft.revision += 1;
+            mem::take(&mut self.dirty).into_iter().for_each(|name| self.refresh(name));
+            self.published = Arc::new(self.draft.clone());
+        }
+        self.published.clone()
+    }
+
+    fn node(&self, name: &Text) -> Option<&Arc<Node>> {
+        Some(&self.hosts.get(name)?.node.as_ref()?.node)
+    }
+
+    fn host_mut(&mut self, name: &Text) -> &mut Host {
+        self.changed = true;
+        self.dirty.insert(name.clone());
+        self.hosts.entry(name.clone()).or_default()
+    }
+
+    fn apply_node(&mut self, node: Arc<Node>) {
+        if self.node(&node.name) != Some(&node) {
+            let rated = RatedNode::new(node.clone(), &self.rules);
+            self.host_mut(&node.name).node = Some(rated);
+        }
+    }
+
+    fn delete_node(&mut self, name: &Text) {
+        if self.node(name).is_some() {
+            self.host_mut(name).node = None;
+        }
+    }
+
+    fn apply_pod(&mut self, mut pod: Arc<Pod>) {
+        if pod.phase == Phase::Finished {
+            return self.delete_pod(&pod.key);
+        }
+        let stored = self.draft.pods.get(&pod.key);
+        if let Some(stored) = stored.filter(|_| pod.unreadable && pod.node.is_none()) {
+            Arc::make_mut(&mut pod).node.clone_from(&stored.node);
+        }
+        if stored != Some(&pod) {
+            if let Some(old) = self.draft.pods.insert(pod.clone()) {
+                self.count_pod(Sign::Minus, &old);
+            }
+            self.count_pod(Sign::Plus, &pod);
+        }
+    }
+
+    fn delete_pod(&mut self, key: &PodKey) {
+        if let Some(old) = self.draft.pods.remove(key) {
+            self.count_pod(Sign::Minus, &old);
+        }
+    }
+
+    fn count_pod(&mut self, sign: Sign, pod: &Pod) {
+        self.changed = true;
+        self.draft.unreadable_objects += sign.of(i64::from(pod.unreadable));
+        match &pod.node {
+            Some(node) => Arc::make_mut(&mut self.host_mut(node).usage).add(sign, pod),
+            None => self.draft.pending.add(sign, pod),
+        }
+    }
+
+    fn replace_nodes(&mut self) {
+        let listed = mem::take(&mut self.staged_nodes);
+        let names: HashSet<_> = listed.iter().map(|node| &node.name).collect();
+        let gone: Vec<_> = self.hosts.keys().filter(|name| !names.contains(name)).cloned().collect();
+        gone.iter().for_each(|name| self.delete_node(name));
+        listed.into_iter().for_each(|node| self.apply_node(node));
+    }
+
+    fn replace_pods(&mut self, nameless: usize) {
+        let mut listed = mem::take(&mut self.staged_pods);
+        listed.sort_by(|a, b| a.key.cmp(&b.key));
+        // Any pod that seems gone may be one of the nameless, so then none gives up its room.
+        if nameless == 0 {
+            let stored = self.draft.pods.starting_at(PodKey::default());
+            let gone = stored.filter(|pod| listed.binary_search_by(|other| other.key.cmp(&pod.key)).is_err());
+            gone.cloned().collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(&pod.key));
+        }
+        listed.into_iter().for_each(|pod| self.apply_pod(pod));
+    }
+
+    /// Brings one node's entry, and all that is derived from it, up to date with its host.
+    fn refresh(&mut self, name: Text) {
+        let Some(host) = self.hosts.get(&name) else { return };
+        let new = host.node.clone().map(|node| Arc::new(NodeEntry::new(node, host.usage.clone())));
+        if new.is_none() && self.draft.pods.on_node(&name).is_empty() {
+            self.hosts.remove(&name);
+        }
+        let old = self.draft.nodes.get(&name).cloned();
+        let unchanged = match (&old, &new) {
+            (Some(old), Some(new)) => Arc::ptr_eq(&old.rated, &new.rated) && old.usage == new.usage,
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        if !unchanged {
+            self.draft.replace_entry(name, old, new);
+        }
+    }
+}
+
+impl Snapshot {
+    fn replace_entry(&mut self, name: Text, old: Option<Arc<NodeEntry>>, new: Option<Arc<NodeEntry>>) {
+        let sides = || {
+            [(Sign::Plus, &new), (Sign::Minus, &old)].into_iter().filter_map(|(s, e)| Some((s, e.as_ref()?)))
+        };
+        sides().for_each(|(sign, entry)| self.count_node(sign, entry));
+        let member = |entry: &Option<Arc<NodeEntry>>| entry.as_ref().map(|entry| Member(entry.rated.clone()));
+        if member(&old) != member(&new) {
+            sides().rev().for_each(|(sign, entry)| self.enrol(sign, entry));
+            self.membership_revision = self.revision;
+        }
+        match new {
+            Some(entry) => self.nodes.insert(name, entry),
+            None => self.nodes.remove(&name),
+        };
+        self.nodes_revision = self.revision;
+    }
+
+    fn count_node(&mut self, sign: Sign, entry: &NodeEntry) {
+        self.totals.add(sign, entry);
+        self.unreadable_objects += sign.of(i64::from(entry.node().unreadable));
+        let id = &entry.standing().group;
+        let group = Arc::make_mut(self.groups.entry(id.clone()).or_default());
+        group.add(sign, entry);
+        if group.totals.counts.total == 0 {
+            self.groups.remove(id);
+        }
+    }
+
+    /// The groups must already be up to date.
+    fn enrol(&mut self, sign: Sign, entry: &NodeEntry) {
+        let id = &entry.standing().group;
+        let Some(group) = self.groups.get(id) else { return drop(self.rosters.remove(id)) };
+        let roster = Arc::make_mut(self.rosters.entry(id.clone()).or_default());
+        roster.counts = group.totals.counts;
+        roster.taints = group.taints.keys().cloned().collect();
+        match sign {
+            Sign::Plus => roster.members.insert(entry.node().name.clone(), Member(entry.rated.clone())),
+            Sign::Minus => roster.members.remove(&entry.node().name),
+        };
+    }
+}

@@ -1,0 +1,82 @@
+//! A node with what runs on it.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::Usage;
+use crate::model::{Node, Resources, Rules, Sign, Standing};
+
+/// A node and what the rules make of it. Pod churn leaves this alone.
+#[derive(Debug)]
+pub struct RatedNode {
+    pub node: Arc<Node>,
+    pub standing: Standing,
+}
+
+impl RatedNode {
+    pub fn new(node: Arc<Node>, rules: &Rules) -> Arc<Self> {
+        Arc::new(Self { standing: rules.standing(&node), node })
+    }
+}
+
+/// Never changed, only replaced.
+#[derive(Debug)]
+pub struct NodeEntry {
+    pub rated: Arc<RatedNode>,
+    pub usage: Arc<Usage>,
+    pub free: Resources,
+    /// A copy of the standing's, which saves the commonest scan a pointer to follow for each node.
+    pub available: bool,
+    /// One for each view.
+    pub encoded: Slots<3>,
+}
+
+impl NodeEntry {
+    pub fn new(rated: Arc<RatedNode>, usage: Arc<Usage>) -> Self {
+        let mut free = rated.node.allocatable.clone();
+        free.add(Sign::Minus, &usage.requested);
+        if usage.unreadable_pods > 0 {
+            free = free.iter().filter(|(_, amount)| *amount < 0).collect();
+        }
+        Self { available: rated.standing.is_available(), rated, usage, free, encoded: Slots::default() }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.rated.node
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.rated.standing
+    }
+}
+
+/// By identity, which is all that comparing two revisions needs.
+impl PartialEq for NodeEntry {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+/// Places where readers keep encodings of an immutable value, each made at most once. A clone is about to be
+/// changed, so it starts empty.
+#[derive(Debug)]
+pub struct Slots<const N: usize>([OnceLock<Bytes>; N]);
+
+impl<const N: usize> Slots<N> {
+    pub fn get_or_init(&self, slot: usize, encode: impl FnOnce() -> Bytes) -> &Bytes {
+        self.0[slot].get_or_init(encode)
+    }
+}
+
+impl<const N: usize> Default for Slots<N> {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| OnceLock::new()))
+    }
+}
+
+impl<const N: usize> Clone for Slots<N> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}

@@ -1,0 +1,84 @@
+//! The cluster context: one [`Writer`] applies changes and publishes immutable snapshots, which any number of
+//! readers take from a [`Context`] without waiting for it.
+
+mod cache;
+mod entry;
+mod freshness;
+mod group;
+mod pods;
+mod snapshot;
+mod totals;
+mod usage;
+mod writer;
+
+use std::sync::Arc;
+
+pub use cache::Cache;
+pub use entry::{NodeEntry, RatedNode, Slots};
+pub use freshness::{Freshness, Origin, Verdict};
+pub use group::{Group, Member, Roster};
+pub use pods::Pods;
+pub use snapshot::{Nodes, Rosters, Snapshot};
+use tokio::sync::watch;
+pub use totals::{Counts, Summary, Totals};
+pub use usage::{Pending, Usage};
+pub use writer::Writer;
+
+use crate::model::Rules;
+
+/// The data, and how far to trust it.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub snapshot: Arc<Snapshot>,
+    pub freshness: Arc<Freshness>,
+    /// The resource version up to which the snapshot has every node change.
+    pub nodes_seen_up_to: u64,
+}
+
+/// What a reader wants to be woken for. Each includes the data becoming synced, stale or fresh.
+#[derive(Clone, Copy)]
+pub enum Interest {
+    Trust,
+    Membership,
+    Nodes,
+    Everything,
+}
+
+#[derive(Clone)]
+pub struct Context {
+    state: watch::Receiver<State>,
+    by_interest: [watch::Receiver<()>; 4],
+    rules: Arc<Rules>,
+}
+
+impl Context {
+    pub fn state(&self) -> State {
+        self.state.borrow().clone()
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// Signals changes from now on. Subscribe before reading, so that none falls between the two.
+    pub fn subscribe(&self, interest: Interest) -> watch::Receiver<()> {
+        let mut receiver = self.by_interest[interest as usize].clone();
+        receiver.mark_unchanged();
+        receiver
+    }
+
+    /// The first state for which `condition` holds, or `None` if the writer is gone.
+    pub async fn wait_for(&self, condition: impl Fn(&State) -> bool) -> Option<State> {
+        let mut changes = self.subscribe(Interest::Everything);
+        loop {
+            let state = self.state();
+            if condition(&state) {
+                return Some(state);
+            }
+            changes.changed().await.ok()?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,72 @@
+//! Running sums over nodes.
+
+use super::NodeEntry;
+use crate::model::{Resources, Sign};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub total: i32,
+    pub ready: i32,
+    pub schedulable: i32,
+    pub available: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub requested: Resources,
+    pub limits: Resources,
+    pub releasing: Resources,
+    pub free: Resources,
+}
+
+/// Each node is in one of the two summaries, so that it is added only once.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub counts: Counts,
+    pub available: Summary,
+    unavailable: Summary,
+}
+
+impl Totals {
+    pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
+        let (node, usage) = (entry.node(), &entry.usage);
+        self.counts.total += sign.of(1);
+        self.counts.ready += sign.of(i32::from(entry.standing().ready));
+        self.counts.schedulable += sign.of(i32::from(!node.cordoned));
+        self.counts.available += sign.of(i32::from(entry.available));
+
+        let summary = if entry.available { &mut self.available } else { &mut self.unavailable };
+        summary.capacity.add(sign, &node.capacity);
+        summary.allocatable.add(sign, &node.allocatable);
+        summary.requested.add(sign, &usage.requested);
+        summary.limits.add(sign, &usage.limits);
+        summary.releasing.add(sign, &usage.releasing);
+        summary.free.add_mapped(&entry.free, |amount| sign.of(amount.max(0)));
+    }
+
+    pub fn all(&self) -> Summary {
+        let sum = |part: fn(&Summary) -> &Resources| {
+            let mut sum = part(&self.available).clone();
+            sum.add(Sign::Plus, part(&self.unavailable));
+            sum
+        };
+        Summary {
+            capacity: sum(|summary| &summary.capacity),
+            allocatable: sum(|summary| &summary.allocatable),
+            requested: sum(|summary| &summary.requested),
+            limits: sum(|summary| &summary.limits),
+            releasing: sum(|summary| &summary.releasing),
+            free: sum(|summary| &summary.free),
+        }
+    }
+}
+
+impl<'a> FromIterator<&'a NodeEntry> for Totals {
+    fn from_iter<I: IntoIterator<Item = &'a NodeEntry>>(entries: I) -> Self {
+        let mut totals = Self::default();
+        entries.into_iter().for_each(|entry| totals.add(Sign::Plus, entry));
+        totals
+    }
+}

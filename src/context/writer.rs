@@ -1,0 +1,79 @@
+//! Applying changes and publishing the result, waking only the readers that it concerns.
+
+use std::{sync::Arc, time::Instant};
+
+use tokio::sync::{mpsc, watch};
+
+use super::{Cache, Context, Freshness, Origin, State};
+use crate::model::{Change, Rules};
+
+pub struct Writer {
+    cache: Cache,
+    next: State,
+    published: watch::Sender<State>,
+    by_interest: [watch::Sender<()>; 4],
+}
+
+impl Writer {
+    pub fn new(rules: Rules, origin: Origin) -> (Self, Context) {
+        let rules = Arc::new(rules);
+        let mut cache = Cache::new(rules.clone());
+        let freshness = Arc::new(Freshness::new(origin));
+        let next = State { snapshot: cache.publish(), freshness, nodes_seen_up_to: 0 };
+        let (published, state) = watch::channel(next.clone());
+        let by_interest = [(); 4].map(watch::Sender::new);
+        let context =
+            Context { state, by_interest: by_interest.each_ref().map(watch::Sender::subscribe), rules };
+        (Self { cache, next, published, by_interest }, context)
+    }
+
+    /// Runs until the source hangs up. Changes that arrive together are published together.
+    pub async fn run(&mut self, mut changes: mpsc::Receiver<Change>) {
+        let mut batch = Vec::new();
+        while changes.recv_many(&mut batch, usize::MAX).await > 0 {
+            self.apply(batch.drain(..));
+        }
+    }
+
+    /// Applies the changes and publishes them as one revision. A confirmation travels with the changes that it
+    /// vouches for, so it is never visible before them.
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            match change {
+                Change::Apply(object) => self.cache.apply(object),
+                Change::Delete(object) => self.cache.delete(&object),
+                Change::ListStarted(kind) => self.cache.start_list(kind),
+                Change::Listed(object) => self.cache.stage(object),
+                Change::ListFinished { kind, nameless } => {
+                    self.cache.finish_list(kind, nameless);
+                    self.freshness().mark_listed(kind);
+                }
+                Change::Confirmed(signal, moment) => self.freshness().confirm(signal, moment),
+                Change::Failed(signal, cause) => self.freshness().fail(signal, cause),
+                Change::NodesSeenUpTo(version) => self.next.nodes_seen_up_to = version,
+                Change::Version(version) => self.cache.set_version(version),
+                Change::Quota(quota) => self.cache.set_quota(quota),
+            }
+        }
+        self.publish();
+    }
+
+    fn freshness(&mut self) -> &mut Freshness {
+        Arc::make_mut(&mut self.next.freshness)
+    }
+
+    fn publish(&mut self) {
+        self.next.snapshot = self.cache.publish();
+        let (old, new) = (self.published.send_replace(self.next.clone()), &self.next);
+        let now = Instant::now();
+        let trust = |state: &State| state.freshness.verdict(now).map(|verdict| verdict.stale.is_some()).ok();
+        let trust_changed = !Arc::ptr_eq(&old.freshness, &new.freshness) && trust(&old) != trust(new);
+        let membership = old.snapshot.membership_revision != new.snapshot.membership_revision;
+        let nodes = old.snapshot.nodes_revision != new.snapshot.nodes_revision;
+        for (readers, changed) in self.by_interest.iter().zip([false, membership, nodes, true]) {
+            if changed || trust_changed {
+                readers.send_replace(());
+            }
+        }
+    }
+}

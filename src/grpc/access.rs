@@ -1,0 +1,118 @@
+//! Who may read what.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+
+use super::{
+    error::{Error, Result},
+    grants::Grants,
+    page::sha256,
+};
+use crate::model::{quoted, selector::is_dns_subdomain};
+
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub enum Access {
+    /// Whoever can connect may read. With `--auth mtls`, the handshake has already decided who can.
+    Open,
+    Token(Arc<Grants>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Right {
+    /// Any valid token has this.
+    Identity,
+    ListNodes,
+    /// In one namespace, or in all if it is empty.
+    ListPods(String),
+}
+
+/// A bearer token. It has no `Debug` or `Display`, so that it cannot reach a log.
+#[derive(Clone)]
+pub struct Token {
+    text: Arc<str>,
+    pub digest: [u8; 32],
+}
+
+/// A right that was granted, and may be taken away while a stream is open.
+pub struct Pass(Option<(Arc<Grants>, Token, Right)>);
+
+impl Access {
+    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<()> {
+        self.check(headers, Right::Identity).await.map(drop)
+    }
+
+    pub(super) async fn require(&self, metadata: &impl AsRef<HeaderMap>, right: Right) -> Result<Pass> {
+        self.check(metadata.as_ref(), right).await
+    }
+
+    async fn check(&self, headers: &HeaderMap, right: Right) -> Result<Pass> {
+        let Self::Token(grants) = self else { return Ok(Pass(None)) };
+        let token = Token::from_headers(headers)?;
+        grants.check(&token, &right).await?;
+        Ok(Pass(Some((grants.clone(), token, right))))
+    }
+}
+
+impl Pass {
+    pub async fn revoked(&self) -> Error {
+        let Some((grants, token, right)) = &self.0 else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(RECHECK_INTERVAL).await;
+            if let Err(error) = grants.check(token, right).await {
+                return error;
+            }
+        }
+    }
+}
+
+impl Right {
+    pub fn list_pods(namespace: &str) -> Result<Self> {
+        if namespace.is_empty() || is_dns_subdomain(namespace) {
+            Ok(Self::ListPods(namespace.into()))
+        } else {
+            Err(Error::invalid("namespace", format_args!("{} is not a namespace's name", quoted(namespace))))
+        }
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Identity => write!(f, "call"),
+            Self::ListNodes => write!(f, "list nodes"),
+            Self::ListPods(namespace) if namespace.is_empty() => write!(f, "list pods in all namespaces"),
+            Self::ListPods(namespace) => write!(f, "list pods in namespace {}", quoted(namespace)),
+        }
+    }
+}
+
+impl Token {
+    pub fn from_headers(headers: &HeaderMap) -> Result<Self> {
+        let parse = || {
+            let (scheme, text) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+            let text = text.trim();
+            // The API server would take an empty token for an anonymous caller.
+            let is_bearer = scheme.eq_ignore_ascii_case("bearer") && !text.is_empty();
+            is_bearer.then(|| Self { text: text.into(), digest: sha256(&[text.as_bytes()]) })
+        };
+        parse().ok_or_else(missing_token)
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.text
+    }
+
+    pub fn header(&self) -> Result<HeaderValue> {
+        let mut value =
+            HeaderValue::try_from(format!("Bearer {}", self.text)).map_err(|_| missing_token())?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+}
+
+fn missing_token() -> Error {
+    Error::Unauthenticated("send a Kubernetes token in the header `authorization: Bearer TOKEN`".into())
+}

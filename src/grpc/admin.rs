@@ -1,0 +1,94 @@
+//! `NodeAdminService`. A write goes to the API server, and reaches the context only by way of the watch.
+
+use std::{sync::Arc, time::Duration};
+
+use tonic::{Request, Response, Status, metadata::MetadataMap};
+
+use super::{
+    access::{Access, Token},
+    error::{Error, Result},
+    generated::node_admin_service_server::NodeAdminService,
+    reader::Reader,
+    reply::Reply,
+    wire::{self, View},
+};
+use crate::{
+    api,
+    apiserver::write::{NodeWriter, Target, Versioned},
+    context::{NodeEntry, RatedNode, State},
+    model::{quoted, selector::is_dns_subdomain},
+};
+
+const WATCH_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Admin {
+    pub reader: Arc<Reader>,
+    pub access: Access,
+    pub writer: Option<NodeWriter>,
+}
+
+#[tonic::async_trait]
+impl NodeAdminService for Admin {
+    async fn update_node(&self, request: Request<api::UpdateNodeRequest>) -> Result<Response<Reply>, Status> {
+        let (metadata, _, request) = request.into_parts();
+        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run).await?;
+        let written = writer.update(&target, &wire::edit(&request)?, &request.etag).await;
+        let written = written.map_err(|error| Error::from_write(error, target.name))?;
+        if !request.dry_run {
+            self.until_seen(&written, |_| true).await?;
+        }
+        let (data, snapshot) = self.reader.read(true)?;
+        let node = match data.nodes.get(&written.node.name) {
+            Some(entry) if !request.dry_run => wire::node_field(entry, View::Full).clone(),
+            // Nothing was written, or the node has been deleted since.
+            stored => {
+                let usage = stored.map(|entry| entry.usage.clone()).unwrap_or_default();
+                let rated = RatedNode::new(written.node.into(), self.reader.context.rules());
+                wire::node_field(&NodeEntry::new(rated, usage), View::Full).clone()
+            }
+        };
+        Ok(Reply::new(&api::UpdateNodeResponse { snapshot, node: None }).with([node]).into())
+    }
+
+    async fn delete_node(&self, request: Request<api::DeleteNodeRequest>) -> Result<Response<Reply>, Status> {
+        let (metadata, _, request) = request.into_parts();
+        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run).await?;
+        let before = writer
+            .delete(&target, &request.uid)
+            .await
+            .map_err(|error| Error::from_write(error, target.name))?;
+        if !request.dry_run {
+            // A node with finalizers stays, marked as being deleted.
+            let lives = |entry: &Arc<NodeEntry>| {
+                entry.node().uid == before.node.uid && entry.node().deleted.is_none()
+            };
+            self.until_seen(&before, |state| !state.snapshot.nodes.get(&before.node.name).is_some_and(lives))
+                .await?;
+        }
+        Ok(Reply::new(&api::DeleteNodeResponse { snapshot: self.reader.read(true)?.1 }).into())
+    }
+}
+
+impl Admin {
+    async fn prepare<'a>(
+        &self,
+        metadata: &MetadataMap,
+        name: &'a str,
+        dry_run: bool,
+    ) -> Result<(&NodeWriter, Target<'a>)> {
+        self.access.identify(metadata.as_ref()).await?;
+        let writer = self.writer.as_ref().ok_or(Error::WritesOff)?;
+        let authorization = Token::from_headers(metadata.as_ref())?.header()?;
+        if !is_dns_subdomain(name) {
+            return Err(Error::invalid("name", format_args!("{} is not a node's name", quoted(name))));
+        }
+        self.reader.read(false)?;
+        Ok((writer, Target { name, authorization, dry_run }))
+    }
+
+    async fn until_seen(&self, node: &Versioned, also: impl Fn(&State) -> bool) -> Result<()> {
+        let version: u64 = node.resource_version.parse().map_err(|_| Error::WriteNotSeen)?;
+        let seen = self.reader.context.wait_for(|state| state.nodes_seen_up_to >= version && also(state));
+        tokio::time::timeout(WATCH_TIMEOUT, seen).await.ok().flatten().map(drop).ok_or(Error::WriteNotSeen)
+    }
+}

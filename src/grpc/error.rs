@@ -1,0 +1,105 @@
+//! Every way in which a call fails, and the one place that picks its code.
+
+use std::fmt::Display;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::{
+    apiserver::{ApiError, write::WriteError},
+    k8s::FieldError,
+    model::{excerpt, quoted},
+};
+
+/// Clients refuse a reply whose headers pass 8 KiB, and the message is in them twice.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("name: there is no node {}", quoted(.0))]
+    UnknownNode(String),
+    #[error("not synced yet: {0}")]
+    NotSynced(String),
+    #[error("the data was last confirmed {seconds} s ago; set allow_stale to read it anyway. Cause: {cause}")]
+    TooStale { seconds: u64, cause: String },
+    #[error("the server is shutting down")]
+    ShuttingDown,
+    #[error("{0}")]
+    TooLarge(&'static str),
+    #[error("{0} streams are open, which is the limit; close some or use another replica")]
+    TooManyStreams(usize),
+    #[error("the stream was not read for {0} s; call again for the current state")]
+    TooSlow(u64),
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the token cannot be checked: {0}")]
+    NoReview(ApiError),
+    #[error("writes are off; start the server with --allow-writes")]
+    WritesOff,
+    #[error("{0}")]
+    Conflict(String),
+    #[error("the write may or may not have been made: {0}")]
+    WriteFailed(ApiError),
+    #[error("the write was made, but this server has not seen it yet")]
+    WriteNotSeen,
+}
+
+impl Error {
+    pub fn invalid(field: impl Display, problem: impl Display) -> Self {
+        Self::Invalid(format!("{field}: {problem}"))
+    }
+
+    pub fn from_write(error: WriteError, node: &str) -> Self {
+        let WriteError::Api(error) = error else { return Self::Conflict(error.to_string()) };
+        match error.code() {
+            Some(400 | 413 | 422) => Self::Invalid(error.to_string()),
+            Some(401) => Self::Unauthenticated(
+                "the API server refused the token; a write needs one that is valid for the API server's audience too".into(),
+            ),
+            Some(403) => Self::Forbidden(error.to_string()),
+            Some(404) => Self::UnknownNode(node.into()),
+            Some(409) => Self::Conflict(error.to_string()),
+            _ => Self::WriteFailed(error),
+        }
+    }
+
+    fn code_and_reason(&self) -> (Code, &'static str) {
+        match self {
+            Self::Invalid(_) => (Code::InvalidArgument, "INVALID_REQUEST"),
+            Self::UnknownNode(_) => (Code::NotFound, "NODE_NOT_FOUND"),
+            Self::NotSynced(_) => (Code::Unavailable, "NOT_SYNCED"),
+            Self::TooStale { .. } => (Code::Unavailable, "TOO_STALE"),
+            Self::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
+            Self::TooLarge(_) => (Code::ResourceExhausted, "REPLY_TOO_LARGE"),
+            Self::TooManyStreams(_) => (Code::ResourceExhausted, "TOO_MANY_STREAMS"),
+            Self::TooSlow(_) => (Code::ResourceExhausted, "SLOW_SUBSCRIBER"),
+            Self::Unauthenticated(_) => (Code::Unauthenticated, "UNAUTHENTICATED"),
+            Self::Forbidden(_) => (Code::PermissionDenied, "FORBIDDEN"),
+            Self::NoReview(_) => (Code::Unavailable, "REVIEW_UNAVAILABLE"),
+            Self::WritesOff => (Code::FailedPrecondition, "WRITES_DISABLED"),
+            Self::Conflict(_) => (Code::Aborted, "CONFLICT"),
+            Self::WriteFailed(_) => (Code::Unavailable, "WRITE_OUTCOME_UNKNOWN"),
+            Self::WriteNotSeen => (Code::DeadlineExceeded, "WRITE_NOT_SEEN"),
+        }
+    }
+}
+
+impl From<FieldError> for Error {
+    fn from(error: FieldError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let (code, reason) = error.code_and_reason();
+        let details = ErrorDetails::with_error_info(reason, "nodeinfo", []);
+        Self::with_error_details(code, excerpt(&error.to_string(), MAX_MESSAGE_BYTES), details)
+    }
+}

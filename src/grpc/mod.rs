@@ -1,0 +1,119 @@
+//! The gRPC services: thin handlers over the context, and all that concerns the wire.
+
+mod access;
+mod admin;
+mod error;
+mod grants;
+mod info;
+pub mod page;
+mod reader;
+pub(crate) mod reply;
+mod stream;
+mod topics;
+mod wire;
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/server/nodeinfo.v1.rs"));
+}
+
+use std::{sync::Arc, time::Instant};
+
+use generated::{
+    node_admin_service_server::NodeAdminServiceServer, node_info_service_server::NodeInfoServiceServer,
+};
+use http::{Request, Response};
+use tonic::{Code, Status, body::Body, server::NamedService, service::Routes};
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tower::ServiceExt;
+
+pub use self::{access::Access, grants::Grants, reader::Reader, stream::MAX_STREAMS};
+use self::{admin::Admin, info::Info};
+use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
+
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const METHODS: [&str; 11] = [
+    "GetAvailableNodes",
+    "GetNode",
+    "ListNodes",
+    "ListNodeGroups",
+    "ListPods",
+    "GetClusterStatistics",
+    "CheckFit",
+    "WatchNodeGroups",
+    "WatchNodes",
+    "UpdateNode",
+    "DeleteNode",
+];
+
+/// Every service, behind one entry point.
+pub struct Services {
+    routes: Routes,
+    access: Access,
+    reader: Arc<Reader>,
+    health: HealthReporter,
+}
+
+impl Services {
+    pub async fn new(
+        reader: Arc<Reader>,
+        access: Access,
+        writer: Option<NodeWriter>,
+    ) -> anyhow::Result<Self> {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(api::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let info = NodeInfoServiceServer::new(Info::new(reader.clone(), access.clone()));
+        let admin =
+            NodeAdminServiceServer::new(Admin { reader: reader.clone(), access: access.clone(), writer });
+        let routes = Routes::new(info.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(health_service)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .prepare();
+        let services = Self { routes, access, reader, health };
+        services.report_health(ServingStatus::NotServing).await;
+        Ok(services)
+    }
+
+    pub async fn call(&self, request: Request<Body>) -> Response<Body> {
+        let (started, path) = (Instant::now(), request.uri().path());
+        let method =
+            METHODS.into_iter().find(|method| path.rsplit('/').next() == Some(method)).unwrap_or("other");
+        let allowed = if path.starts_with("/grpc.reflection.") {
+            self.access.identify(request.headers()).await
+        } else {
+            Ok(())
+        };
+        let Ok(response) = match allowed {
+            Ok(()) => self.routes.clone().oneshot(request).await,
+            Err(error) => Ok(Status::from(error).into_http()),
+        };
+        let code = response
+            .headers()
+            .get(Status::GRPC_STATUS)
+            .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        METRICS.rpcs.with_label_values(&[method, &format!("{code:?}")]).inc();
+        METRICS.rpc_seconds.with_label_values(&[method]).observe(started.elapsed().as_secs_f64());
+        response
+    }
+
+    /// Keeps gRPC health equal to readiness, for as long as it is polled.
+    pub async fn track_health(&self) {
+        loop {
+            self.reader.until_ready_is(true).await;
+            self.report_health(ServingStatus::Serving).await;
+            self.reader.until_ready_is(false).await;
+            self.report_health(ServingStatus::NotServing).await;
+        }
+    }
+
+    async fn report_health(&self, status: ServingStatus) {
+        for service in ["", NodeInfoServiceServer::<Info>::NAME, NodeAdminServiceServer::<Admin>::NAME] {
+            self.health.set_service_status(service, status).await;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What WatchNodeGroups and WatchNodes send.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use prost::Message;
+
+use super::{
+    error::Result,
+    page::QueryId,
+    reply::{ITEMS_FIELD, field, raw_field},
+    stream::{MESSAGE_BYTES, Topic},
+    wire::{self, View},
+};
+use crate::{
+    api::{self, node_group_change::Kind},
+    context::{Interest, NodeEntry, Nodes, Rosters, Snapshot},
+    model::Text,
+    query::{
+        Filter,
+        diff::{self, GroupChange},
+    },
+};
+
+const REMOVED_NODES_FIELD: u32 = 5;
+
+pub struct GroupTopic {
+    id: QueryId,
+    groups: HashSet<Text>,
+}
+
+impl GroupTopic {
+    pub fn new(request: &api::WatchNodeGroupsRequest) -> Self {
+        Self {
+            id: QueryId::new("WatchNodeGroups", request),
+            groups: request.groups.iter().map(Text::new).collect(),
+        }
+    }
+}
+
+impl Topic for GroupTopic {
+    type Part = Rosters;
+    const INTEREST: Interest = Interest::Membership;
+
+    fn id(&self) -> QueryId {
+        self.id
+    }
+
+    fn part(snapshot: &Snapshot) -> (Rosters, u64) {
+        (snapshot.rosters.clone(), snapshot.membership_revision)
+    }
+
+    fn changes(&self, old: &Rosters, new: &Rosters) -> Arc<[Bytes]> {
+        let wanted = |id: &Text| self.groups.is_empty() || self.groups.contains(id);
+        diff::group_changes(old, new, wanted)
+            .flat_map(pieces)
+            .map(|piece| field(ITEMS_FIELD, &piece))
+            .collect()
+    }
+}
+
+/// Splits a change so that each piece makes sense by itself when they are applied in order.
+fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
+    let empty = api::NodeGroupChange {
+        id: change.id.into(),
+        kind: Kind::Modified.into(),
+        taints: change.roster.iter().flat_map(|roster| &roster.taints).map(Into::into).collect(),
+        counts: Some(change.roster.map(|roster| roster.counts).unwrap_or_default().into()),
+        ..Default::default()
+    };
+    // Every piece repeats the group's taints, so it gets at least as much room again for members.
+    let room = (MESSAGE_BYTES / 2).max(empty.encoded_len());
+    let (mut pieces, mut piece, mut size) = (Vec::new(), empty.clone(), 0);
+    for (name, member) in &change.members {
+        if size >= room {
+            pieces.push(std::mem::replace(&mut piece, empty.clone()));
+            size = 0;
+        }
+        size += match member {
+            Some(member) => piece.upserted.push_mut(wire::member(&member.0)).encoded_len(),
+            None => piece.removed.push_mut(name.into()).len(),
+        };
+    }
+    if change.roster.is_none() {
+        piece.set_kind(Kind::Removed);
+    }
+    pieces.push(piece);
+    if !change.existed {
+        pieces[0].set_kind(Kind::Added);
+    }
+    pieces
+}
+
+pub struct NodeTopic {
+    id: QueryId,
+    filter: Filter,
+    view: View,
+}
+
+impl NodeTopic {
+    pub fn new(request: &api::WatchNodesRequest) -> Result<Self> {
+        let (filter, view) = (wire::filter(&request.filter)?, View::parse(request.view)?);
+        Ok(Self { id: QueryId::new("WatchNodes", request), filter, view })
+    }
+
+    fn shown<'a>(&self, entry: Option<&'a Arc<NodeEntry>>) -> Option<&'a Bytes> {
+        entry.filter(|entry| self.filter.matches(entry)).map(|entry| wire::node_field(entry, self.view))
+    }
+}
+
+impl Topic for NodeTopic {
+    type Part = Nodes;
+    const INTEREST: Interest = Interest::Nodes;
+
+    fn id(&self) -> QueryId {
+        self.id
+    }
+
+    fn part(snapshot: &Snapshot) -> (Nodes, u64) {
+        (snapshot.nodes.clone(), snapshot.nodes_revision)
+    }
+
+    fn changes(&self, old: &Nodes, new: &Nodes) -> Arc<[Bytes]> {
+        let change = |(name, old, new): (&Text, _, _)| match (self.shown(old), self.shown(new)) {
+            (old, new) if old == new => None,
+            (_, Some(node)) => Some(node.clone()),
+            (_, None) => Some(raw_field(REMOVED_NODES_FIELD, &[name.as_bytes()])),
+        };
+        diff::differences(old, new).filter_map(change).collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! Conversion between the model and the API's messages.
+
+mod fit;
+mod node;
+mod pod;
+mod request;
+mod totals;
+
+pub use fit::{candidate, fit, topology_key};
+pub use node::{View, member, node_field};
+pub use request::{count, edit, filter};
+pub use totals::{all_groups, partial_groups, statistics};
+
+use crate::{
+    api,
+    model::{Effect, Resources, Taint, saturate},
+};
+
+impl From<&Resources> for api::Resources {
+    fn from(resources: &Resources) -> Self {
+        Self {
+            cpu_millis: saturate(resources.cpu_millis),
+            memory_bytes: saturate(resources.memory_bytes),
+            ephemeral_storage_bytes: saturate(resources.ephemeral_storage_bytes),
+            pods: saturate(resources.pods),
+            extended: resources
+                .extended()
+                .iter()
+                .map(|(name, amount)| (name.into(), saturate(*amount)))
+                .collect(),
+        }
+    }
+}
+
+fn resources(resources: &Resources) -> Option<api::Resources> {
+    Some(resources.into())
+}
+
+/// A device that is all in use shows as 0 free, where one that is not there does not show.
+fn free(free: &Resources, allocatable: &Resources) -> Option<api::Resources> {
+    let mut shown = api::Resources::from(free);
+    for (name, _) in allocatable.extended() {
+        shown.extended.entry(name.into()).or_default();
+    }
+    Some(shown)
+}
+
+impl From<Effect> for api::TaintEffect {
+    fn from(effect: Effect) -> Self {
+        match effect {
+            Effect::NoSchedule => Self::NoSchedule,
+            Effect::PreferNoSchedule => Self::PreferNoSchedule,
+            Effect::NoExecute => Self::NoExecute,
+        }
+    }
+}
+
+impl From<&Taint> for api::Taint {
+    fn from(taint: &Taint) -> Self {
+        let effect = api::TaintEffect::from(taint.effect);
+        Self { key: taint.key.to_string(), value: taint.value.to_string(), effect: effect.into() }
+    }
+}

@@ -1,0 +1,74 @@
+//! Finding the one pod spec in a manifest, whatever kind holds it.
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::{FieldError, join};
+
+pub struct Template<'a> {
+    pub spec: &'a Value,
+    pub path: String,
+    /// The kind of the nearest object around the spec that has one.
+    pub kind: &'a str,
+    /// The objects around the spec, outermost first, each with its path.
+    pub parents: Vec<(String, &'a Value)>,
+}
+
+pub fn pod_spec(documents: &[Value]) -> Result<Template<'_>, FieldError> {
+    let mut found = Vec::new();
+    for document in documents {
+        search(document, String::new(), &mut Vec::new(), &mut found);
+    }
+    if found.len() > 1 {
+        let mut places = found.iter().take(4).map(|template| format!("{} {}", template.kind, template.path));
+        let problem =
+            format!("there are {} pod templates ({}); send one at a time", found.len(), places.join(", "));
+        return Err(FieldError::new("containers", problem));
+    }
+    let none = "none found; expected a Pod, a pod spec, or a workload with a pod template";
+    let template = found.pop().ok_or_else(|| FieldError::new("containers", none))?;
+    if template.spec["containers"].as_array().is_none_or(Vec::is_empty) {
+        return Err(FieldError::new(
+            join(&template.path, "containers"),
+            "must be a list of at least one container",
+        ));
+    }
+    Ok(template)
+}
+
+fn search<'a>(
+    value: &'a Value,
+    path: String,
+    parents: &mut Vec<(String, &'a Value)>,
+    found: &mut Vec<Template<'a>>,
+) {
+    // Two are enough to refuse the manifest, and a few more to describe it.
+    if found.len() > 100 {
+        return;
+    }
+    match value {
+        Value::Object(fields) if fields.contains_key("containers") => {
+            let kind =
+                parents.iter().rev().find_map(|(_, parent)| parent["kind"].as_str()).unwrap_or_default();
+            found.push(Template { spec: value, path, kind, parents: parents.clone() });
+        }
+        Value::Object(fields) => {
+            parents.push((path.clone(), value));
+            for (key, inner) in fields.iter().filter(|(key, _)| may_lead_to_spec(key)) {
+                search(inner, join(&path, key), parents, found);
+            }
+            parents.pop();
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                search(item, format!("{path}[{index}]"), parents, found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// No field has a long name, and passing over those that do keeps paths short.
+fn may_lead_to_spec(key: &str) -> bool {
+    key.len() <= 63 && !matches!(key, "metadata" | "status" | "data" | "stringData")
+}

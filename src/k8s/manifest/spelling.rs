@@ -1,0 +1,84 @@
+//! Catching misspelt and misplaced fields, which would otherwise pass as a pod that needs less than it does.
+
+use serde_json::Value;
+
+use super::{FieldError, entries, join, locate::Template};
+use crate::model::excerpt;
+
+const POD_SPEC: &str = "activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy \
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname \
+    hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead preemptionPolicy priority \
+    priorityClassName readinessGates resourceClaims resources restartPolicy runtimeClassName schedulerName \
+    schedulingGates securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace \
+    subdomain terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes";
+const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports \
+    readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe stdin \
+    stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir";
+const RESOURCES: &str = "requests limits claims";
+const PORT: &str = "name containerPort hostPort hostIP protocol";
+/// Fields that decide a fit, and so must not be ignored where they do not belong.
+const DECISIVE: &str = "resources requests limits cpu memory nodeSelector nodeName affinity nodeAffinity \
+    tolerations initContainers hostNetwork hostPort";
+
+/// Refuses a field that looks like a mistake, and describes any other unknown one: a newer Kubernetes may know it.
+pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
+    let Template { spec, path, parents, .. } = template;
+    for (path, parent) in parents {
+        if let Some((key, _)) = fields(parent).find(|(key, _)| nearest(key, DECISIVE, 1).is_some()) {
+            return Err(misplaced(path, key));
+        }
+    }
+    let mut unknown = unknown_fields(spec, path, POD_SPEC)?;
+    only(&spec["resources"], &join(path, "resources"), RESOURCES)?;
+    for (path, container) in entries(spec, path, "initContainers").chain(entries(spec, path, "containers")) {
+        unknown.extend(unknown_fields(container, &path, CONTAINER)?);
+        only(&container["resources"], &join(&path, "resources"), RESOURCES)?;
+        entries(container, &path, "ports").try_for_each(|(path, port)| only(port, &path, PORT))?;
+    }
+    Ok(unknown)
+}
+
+fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>, FieldError> {
+    let describe = |(key, value): (&str, &Value)| {
+        let here = join(path, excerpt(key, 63));
+        if let Some(meant) = nearest(key, known, 2) {
+            Err(FieldError::new(here, format_args!("unknown field; did you mean `{meant}`?")))
+        } else if nearest(key, DECISIVE, 2).is_some() {
+            Err(misplaced(path, key))
+        } else if fields(value).any(|(inner, _)| nearest(inner, DECISIVE, 1).is_some()) {
+            Err(FieldError::new(here, "unknown field, so what it holds would be ignored"))
+        } else {
+            Ok(format!("{here}: unknown field"))
+        }
+    };
+    fields(object).filter(|(key, _)| !lists(known, key)).map(describe).collect()
+}
+
+fn only(object: &Value, path: &str, known: &str) -> Result<(), FieldError> {
+    // serde would take a list's entries for the fields, in their order.
+    if object.is_array() {
+        return Err(FieldError::new(path, "must be a mapping, not a list"));
+    }
+    let Some((key, _)) = fields(object).find(|(key, _)| !lists(known, key)) else { return Ok(()) };
+    let problem = format!("unknown field; expected one of {}", known.replace(' ', ", "));
+    Err(FieldError::new(join(path, excerpt(key, 63)), problem))
+}
+
+fn misplaced(path: &str, key: &str) -> FieldError {
+    FieldError::new(join(path, key), "does not belong here and would be ignored; check its indentation")
+}
+
+fn fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+}
+
+fn lists(names: &str, key: &str) -> bool {
+    names.split(' ').any(|name| name == key)
+}
+
+/// The name that `key` is within `max_edits` of, case aside. Short names allow fewer edits.
+fn nearest<'a>(key: &str, names: &'a str, max_edits: usize) -> Option<&'a str> {
+    let similar = names.split(' ').filter(|name| name.len().abs_diff(key.len()) <= max_edits);
+    let edits = similar.map(|name| (strsim::osa_distance(&key.to_lowercase(), &name.to_lowercase()), name));
+    edits.filter(|(edits, name)| *edits <= max_edits.min(name.len() / 4)).min().map(|(_, name)| name)
+}

@@ -1,0 +1,137 @@
+use super::parse;
+
+const SPEC: &str = "{containers: [{name: a, resources: {requests: {cpu: 0.5, memory: 129e6}}}]}";
+
+fn refusal(manifest: &str) -> String {
+    parse(manifest).unwrap_err().to_string()
+}
+
+fn with_container(fields: &str) -> String {
+    format!("{{kind: Pod, spec: {{containers: [{{name: a, {fields}}}]}}}}")
+}
+
+fn with_spec(fields: &str) -> String {
+    format!("{{kind: Pod, spec: {{containers: [{{name: a}}], {fields}}}}}")
+}
+
+#[test]
+fn the_pod_is_found_in_any_kind_and_any_form() {
+    let json = "{\n\t\"containers\": [{\"resources\": {\"requests\": {\"cpu\": \"500m\", \"memory\": 129000000}}}]\n}";
+    for manifest in [
+        SPEC.into(),
+        json.into(),
+        format!("\u{feff}---\r\n# a pod\r\nkind: Pod\r\nspec: {SPEC}\r\n"),
+        format!("kind: Job\nspec: {{template: {{metadata: {{creationTimestamp: null}}, spec: {SPEC}}}}}"),
+        format!("kind: CronJob\nspec: {{jobTemplate: {{spec: {{template: {{spec: {SPEC}}}}}}}}}"),
+        format!(
+            "kind: JobSet\nspec: {{replicatedJobs: [{{template: {{spec: {{template: {{spec: {SPEC}}}}}}}}}]}}"
+        ),
+        format!(
+            "kind: Service\nspec: {{}}\n---\nkind: Deployment\nspec: {{template: {{spec: {SPEC}}}}}\n---\n"
+        ),
+    ] {
+        let requests = parse(&manifest).unwrap_or_else(|error| panic!("{manifest}: {error}")).requests;
+        assert_eq!(
+            (requests.cpu_millis, requests.memory_bytes, requests.pods),
+            (500, 129_000_000, 1),
+            "{manifest}"
+        );
+    }
+}
+
+#[test]
+fn a_limit_alone_is_the_request() {
+    let requests = parse(&with_container("resources: {limits: {nvidia.com/gpu: 1}}")).unwrap().requests;
+    assert_eq!(requests.get(&"nvidia.com/gpu".into()), 1);
+}
+
+#[test]
+fn a_mistake_in_a_container_is_refused_with_its_path() {
+    for (fields, path) in [
+        ("resources: {requests: {cpu: 1x}}", "resources.requests.cpu"),
+        ("resources: {requests: {cpu: -1}}", "resources.requests.cpu"),
+        ("resources: {limits: {memory: Gi}}", "resources.limits.memory"),
+        ("resources: {requests: {cpus: 1}}", "resources.requests.cpus"),
+        ("resources: {limits: {nvidia.com/gpu: 0.5}}", "resources.limits.nvidia.com/gpu"),
+        ("resources: {requests: {cpu: 2}, limits: {cpu: 1}}", "resources.requests.cpu"),
+        ("resources: {request: {cpu: 1}}", "resources.request"),
+        ("resources: {Limits: {cpu: 1}}", "resources.Limits"),
+        ("resources: {cpu: 1}", "resources.cpu"),
+        ("resources: [{requests: {cpu: 1}}]", "resources"),
+        ("resoucres: {requests: {cpu: 1}}", "resoucres"),
+        ("res: {requests: {cpu: 1}}", "res"),
+        ("resources: null, requests: {cpu: 1}", "requests"),
+        ("nodeSelector: {a: b}", "nodeSelector"),
+        ("ports: [{containerPort: 1, hostport: 1}]", "ports[0].hostport"),
+    ] {
+        let message = refusal(&with_container(fields));
+        assert!(message.starts_with(&format!("spec.containers[0].{path}: ")), "{fields}: {message}");
+    }
+}
+
+#[test]
+fn a_mistake_in_the_spec_is_refused_with_its_path() {
+    for (fields, path) in [
+        ("tolerations: [{key: a, operator: exists}]", "tolerations[0].operator"),
+        ("tolerations: [{key: a, effect: NoSchedul}]", "tolerations[0].effect"),
+        ("tolerations: [{value: a}]", "tolerations[0].operator"),
+        ("toleration: []", "toleration"),
+        ("nodeselector: {a: b}", "nodeselector"),
+        ("nodeSelector: {gpu: true}", "nodeSelector.gpu"),
+        ("affinity: {nodeAfinity: {}}", "affinity.nodeAfinity"),
+        ("resources: {limits: {nvidia.com/gpu: 1}}", "resources"),
+        ("limits: {cpu: 1}", "limits"),
+    ] {
+        let message = refusal(&with_spec(fields));
+        assert!(message.starts_with(&format!("spec.{path}: ")), "{fields}: {message}");
+    }
+    let beside_the_template =
+        format!("kind: Job\nspec: {{nodeSelector: {{a: b}}, template: {{spec: {SPEC}}}}}");
+    assert!(refusal(&beside_the_template).starts_with("spec.nodeSelector: does not belong"));
+}
+
+#[test]
+fn there_must_be_exactly_one_pod_with_containers() {
+    for manifest in ["", "# nothing", "words", "kind: Pod\nspec: {}", "containers: []", "containers:"] {
+        assert!(refusal(manifest).starts_with("containers: "), "{manifest}");
+    }
+    assert!(refusal(&format!("{SPEC}\n---\n{SPEC}")).contains("2 pod templates"));
+}
+
+#[test]
+fn deep_nesting_and_alias_bombs_are_refused() {
+    let level = |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(","));
+    let bomb = format!("l0: &l0 x\n{}spec: {SPEC}", (1..12).map(level).collect::<String>());
+    assert!(refusal(&bomb).starts_with("YAML: "));
+    assert!(refusal(&format!("{}{}", "[".repeat(65), "]".repeat(65))).starts_with("YAML: "));
+    let tolerations = format!("tolerations: [{}]", ["{key: a}"; 1001].join(","));
+    assert!(refusal(&with_spec(&tolerations)).contains("more than 1000"));
+}
+
+#[test]
+fn what_is_not_evaluated_is_named() {
+    let required = "{requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}";
+    for (fields, path) in [
+        ("resourceClaims: [{name: gpu}]", "resourceClaims"),
+        (&format!("affinity: {{podAffinity: {required}}}"), "affinity.podAffinity"),
+        (&format!("affinity: {{podAntiAffinity: {required}}}"), "affinity.podAntiAffinity"),
+        ("topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]", "topologySpreadConstraints[0]"),
+        (
+            "volumes: [{emptyDir: {}}, {persistentVolumeClaim: {claimName: a}}]",
+            "volumes[1].persistentVolumeClaim",
+        ),
+        ("runtimeClassName: kata", "runtimeClassName"),
+        ("schedulingGates: [{name: a}]", "schedulingGates"),
+        ("schedulerName: volcano", "schedulerName"),
+        ("workloadRef: {name: gang}", "workloadRef"),
+    ] {
+        let unchecked = parse(&with_spec(fields)).unwrap().unchecked;
+        assert!(
+            matches!(&unchecked[..], [one] if one.starts_with(&format!("spec.{path}: "))),
+            "{unchecked:?}"
+        );
+    }
+    let harmless =
+        "schedulerName: default-scheduler, topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]";
+    assert_eq!(parse(&with_spec(harmless)).unwrap().unchecked, [""; 0]);
+}

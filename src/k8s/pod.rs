@@ -1,0 +1,275 @@
+//! `v1.Pod`. Environment, arguments and annotations are skipped unread.
+
+use std::collections::BTreeMap;
+
+use internment::ArcIntern;
+use prost::Message;
+use serde::Deserialize;
+
+use super::{
+    FieldError,
+    meta::{Quantities, Time, nullable, resource_list},
+};
+use crate::model::{
+    self, ContainerKind, HostPort, KubeVersion, Phase, PodKey, ResourceList, Text,
+    accounting::{self, Demand, Stages},
+};
+
+/// What converting a pod depends on, besides the pod.
+#[derive(Clone, Debug, Default)]
+pub struct Conversion {
+    pub managed_label: Option<String>,
+    pub version: KubeVersion,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Pod {
+    #[prost(message, required, tag = "1")]
+    pub metadata: PodMeta,
+    #[prost(message, required, tag = "2")]
+    pub spec: PodSpec,
+    #[prost(message, required, tag = "3")]
+    pub status: PodStatus,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodMeta {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    namespace: String,
+    #[prost(string, tag = "5")]
+    uid: String,
+    #[prost(string, tag = "6")]
+    #[serde(skip)]
+    pub resource_version: String,
+    #[prost(message, optional, tag = "9")]
+    deletion_timestamp: Option<Time>,
+    #[prost(btree_map = "string, string", tag = "11")]
+    #[serde(deserialize_with = "nullable")]
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    #[prost(message, repeated, tag = "2")]
+    #[serde(deserialize_with = "nullable")]
+    pub containers: Vec<Container>,
+    #[prost(string, tag = "10")]
+    #[serde(deserialize_with = "nullable")]
+    pub node_name: String,
+    #[prost(bool, tag = "11")]
+    #[serde(deserialize_with = "nullable")]
+    pub host_network: bool,
+    #[prost(message, repeated, tag = "20")]
+    #[serde(deserialize_with = "nullable")]
+    pub init_containers: Vec<Container>,
+    #[prost(int32, tag = "25")]
+    #[serde(deserialize_with = "nullable")]
+    priority: i32,
+    #[prost(btree_map = "string, message", tag = "32")]
+    #[serde(deserialize_with = "nullable")]
+    pub overhead: Quantities,
+    #[prost(message, required, tag = "40")]
+    #[serde(deserialize_with = "nullable")]
+    pub resources: Requirements,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    #[serde(deserialize_with = "nullable")]
+    image: String,
+    #[prost(message, repeated, tag = "6")]
+    #[serde(deserialize_with = "nullable")]
+    ports: Vec<Port>,
+    #[prost(message, required, tag = "8")]
+    #[serde(deserialize_with = "nullable")]
+    pub resources: Requirements,
+    #[prost(string, tag = "24")]
+    #[serde(deserialize_with = "nullable")]
+    pub restart_policy: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    #[prost(int32, tag = "2")]
+    #[serde(deserialize_with = "nullable")]
+    host_port: i32,
+    #[prost(int32, tag = "3")]
+    container_port: i32,
+    #[prost(string, tag = "4")]
+    #[serde(deserialize_with = "nullable")]
+    protocol: String,
+    #[prost(string, tag = "5")]
+    #[serde(rename = "hostIP", deserialize_with = "nullable")]
+    host_ip: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    #[prost(btree_map = "string, message", tag = "1")]
+    #[serde(deserialize_with = "nullable")]
+    pub limits: Quantities,
+    #[prost(btree_map = "string, message", tag = "2")]
+    #[serde(deserialize_with = "nullable")]
+    pub requests: Quantities,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    #[prost(string, tag = "1")]
+    phase: String,
+    #[prost(message, repeated, tag = "2")]
+    #[serde(deserialize_with = "nullable")]
+    conditions: Vec<Condition>,
+    #[prost(message, repeated, tag = "8")]
+    #[serde(deserialize_with = "nullable")]
+    container_statuses: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = "10")]
+    #[serde(deserialize_with = "nullable")]
+    init_container_statuses: Vec<ContainerStatus>,
+    #[prost(btree_map = "string, message", tag = "19")]
+    #[serde(deserialize_with = "nullable")]
+    allocated_resources: Quantities,
+    #[prost(message, optional, tag = "20")]
+    resources: Option<Requirements>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[prost(string, tag = "1")]
+    r#type: String,
+    #[prost(string, tag = "5")]
+    reason: String,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(btree_map = "string, message", tag = "10")]
+    #[serde(deserialize_with = "nullable")]
+    allocated_resources: Quantities,
+    #[prost(message, optional, tag = "11")]
+    resources: Option<Requirements>,
+}
+
+impl Pod {
+    pub fn to_model(&self, conversion: &Conversion) -> Result<model::Pod, FieldError> {
+        let Self { metadata, spec, status } = self;
+        if metadata.name.is_empty() {
+            return Err(FieldError::new("metadata.name", "is missing"));
+        }
+        let [requests, limits] = self.demands()?;
+        let overhead = resource_list(&spec.overhead, "spec.overhead")?;
+        let sizes = requests.containers.iter().zip(&limits.containers);
+        let containers = spec.all_containers().zip(sizes).map(|((kind, container), (requests, limits))| {
+            model::Container {
+                name: Text::new(&container.name),
+                image: Text::new(&container.image),
+                kind,
+                requests: ArcIntern::new(requests.1.desired.round_up()),
+                limits: ArcIntern::new(limits.1.desired.round_up()),
+            }
+        });
+        let namespace = if metadata.namespace.is_empty() { "default" } else { &metadata.namespace };
+        Ok(model::Pod {
+            key: PodKey { namespace: namespace.into(), name: metadata.name.as_str().into() },
+            uid: metadata.uid.as_str().into(),
+            node: Text::non_empty(&spec.node_name),
+            phase: status.phase(),
+            priority: spec.priority,
+            managed: conversion.managed_label.as_ref().is_some_and(|key| metadata.labels.contains_key(key)),
+            terminating: metadata.deletion_timestamp.is_some(),
+            unreadable: false,
+            requests: ArcIntern::new(accounting::requests(&requests, &overhead, conversion.version)),
+            limits: ArcIntern::new(accounting::limits(&limits, &overhead, conversion.version)),
+            containers: containers.collect(),
+            host_ports: spec.host_ports().collect(),
+        })
+    }
+
+    /// The pod's requests and its limits.
+    pub(super) fn demands(&self) -> Result<[Demand; 2], FieldError> {
+        let Self { spec, status, .. } = self;
+        let infeasible =
+            status.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible");
+        let pod_level = stages(&spec.resources, &status.allocated_resources, status.resources.as_ref())?;
+        let mut demands = pod_level.map(|pod_level| Demand { containers: Vec::new(), pod_level, infeasible });
+        let none = Quantities::new();
+        for (kind, container) in spec.all_containers() {
+            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+            let status = statuses.find(|status| status.name == container.name);
+            let allocated = status.map_or(&none, |status| &status.allocated_resources);
+            let sizes =
+                stages(&container.resources, allocated, status.and_then(|status| status.resources.as_ref()))?;
+            demands.iter_mut().zip(sizes).for_each(|(demand, size)| demand.containers.push((kind, size)));
+        }
+        Ok(demands)
+    }
+}
+
+/// The stages of the requests and of the limits.
+fn stages(
+    spec: &Requirements,
+    allocated: &Quantities,
+    actuated: Option<&Requirements>,
+) -> Result<[Stages; 2], FieldError> {
+    let requests = Stages {
+        desired: resource_list(&spec.requests, "resources.requests")?,
+        allocated: resource_list(allocated, "allocatedResources")?,
+        actuated: actuated.map(|status| resource_list(&status.requests, "resources.requests")).transpose()?,
+    };
+    let limits = Stages {
+        desired: resource_list(&spec.limits, "resources.limits")?,
+        allocated: ResourceList::default(),
+        actuated: actuated.map(|status| resource_list(&status.limits, "resources.limits")).transpose()?,
+    };
+    Ok([requests, limits])
+}
+
+impl PodSpec {
+    fn all_containers(&self) -> impl Iterator<Item = (ContainerKind, &Container)> {
+        let init = self.init_containers.iter().map(|container| match &*container.restart_policy {
+            "Always" => (ContainerKind::Sidecar, container),
+            _ => (ContainerKind::Init, container),
+        });
+        init.chain(self.containers.iter().map(|container| (ContainerKind::App, container)))
+    }
+
+    /// The ports that the pod holds for as long as it runs, which leaves out those of plain init containers.
+    pub(super) fn host_ports(&self) -> impl Iterator<Item = HostPort> {
+        let running = self.all_containers().filter(|(kind, _)| *kind != ContainerKind::Init);
+        running.flat_map(|(_, container)| &container.ports).filter_map(|port| {
+            let number =
+                if self.host_network && port.host_port == 0 { port.container_port } else { port.host_port };
+            (number > 0).then(|| HostPort {
+                port: number,
+                protocol: Text::non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
+                ip: Text::non_empty(&port.host_ip).filter(|ip| &**ip != "0.0.0.0"),
+            })
+        })
+    }
+}
+
+impl PodStatus {
+    fn phase(&self) -> Phase {
+        match &*self.phase {
+            "" | "Pending" => Phase::Pending,
+            "Running" => Phase::Running,
+            "Succeeded" | "Failed" => Phase::Finished,
+            _ => Phase::Unknown,
+        }
+    }
+}

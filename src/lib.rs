@@ -1,0 +1,47 @@
+//! nodeinfo gives a batch scheduler its picture of a Kubernetes cluster: which nodes can take work, how they group,
+//! what is free on them, and whether a pod fits.
+//!
+//! This library is for programs that call the service. [`client`] connects, follows pages and keeps mirrors, and
+//! [`api`] has the messages.
+//!
+//! ```no_run
+//! use nodeinfo::{api::GetAvailableNodesRequest, client::Client};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect("127.0.0.1:50051").await?;
+//! for node in client.get_available_nodes(GetAvailableNodesRequest::default()).await?.nodes {
+//!     println!("{} has {} millicores free", node.name, node.free.unwrap_or_default().cpu_millis);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+pub mod api;
+pub mod client;
+
+mod apiserver;
+mod cli;
+mod context;
+mod grpc;
+mod k8s;
+mod metrics;
+mod model;
+mod query;
+mod server;
+mod source;
+
+/// For this package's own binary, benchmarks and fuzz targets. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        cli::main,
+        context::{Origin, Writer},
+        grpc::page::QueryId,
+        k8s::{Conversion, decode, manifest::parse as parse_manifest},
+        model::{Kind, Quantity, Rules, Selector, selector::Target},
+        source::{
+            cluster::framing::{ListDecoder, WatchDecoder},
+            demo::{Demo, Shape},
+        },
+    };
+}

@@ -1,0 +1,73 @@
+//! The counters that the process keeps as it runs. Every label has a small, fixed set of values.
+
+use std::sync::LazyLock;
+
+use prometheus::{
+    HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry, core::Collector, exponential_buckets,
+    histogram_opts, opts,
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metric names are valid"));
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub lists: IntCounterVec,
+    pub events: IntCounterVec,
+    pub source_failures: IntCounterVec,
+    pub rpcs: IntCounterVec,
+    pub rpc_seconds: HistogramVec,
+    pub connections: IntGauge,
+    pub streams: IntGauge,
+    pub slow_streams: IntCounter,
+    pub tls_reloads: IntCounterVec,
+}
+
+impl Metrics {
+    fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let counters =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts!(name, help), labels)?);
+        let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
+        let latency = histogram_opts!(
+            "nodeinfo_rpc_duration_seconds",
+            "Time from a call's arrival to the start of its reply.",
+            exponential_buckets(0.0001, 4.0, 9)?
+        );
+        let slow_streams =
+            IntCounter::new("nodeinfo_slow_streams_total", "Streams dropped for making no progress.")?;
+        Ok(Self {
+            lists: counters("nodeinfo_lists_total", "Full lists read from the API server.", &["kind"])?,
+            events: counters(
+                "nodeinfo_watch_events_total",
+                "Changes received from the API server.",
+                &["kind"],
+            )?,
+            source_failures: counters(
+                "nodeinfo_source_failures_total",
+                "Failed lists, watches and probes.",
+                &["kind"],
+            )?,
+            rpcs: counters(
+                "nodeinfo_rpcs_total",
+                "Calls by the code that they began with.",
+                &["method", "code"],
+            )?,
+            rpc_seconds: register(&registry, HistogramVec::new(latency, &["method"])?)?,
+            connections: gauge("nodeinfo_connections", "Open gRPC connections.")?,
+            streams: gauge("nodeinfo_streams", "Open watch streams.")?,
+            slow_streams: register(&registry, slow_streams)?,
+            tls_reloads: counters(
+                "nodeinfo_tls_reloads_total",
+                "Replacements of the TLS files.",
+                &["result"],
+            )?,
+            registry,
+        })
+    }
+}
+
+pub fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
+    registry.register(Box::new(collector.clone())).map(|()| collector)
+}

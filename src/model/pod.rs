@@ -1,0 +1,82 @@
+//! A pod, reduced to what is served. Its environment, arguments and annotations are never kept.
+
+use std::fmt;
+
+use compact_str::CompactString;
+use internment::ArcIntern;
+
+use super::{Resources, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PodKey {
+    pub namespace: Text,
+    pub name: CompactString,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub key: PodKey,
+    pub uid: Box<str>,
+    pub node: Option<Text>,
+    pub phase: Phase,
+    pub priority: i32,
+    pub managed: bool,
+    pub terminating: bool,
+    /// The pod could not be decoded, so what it holds is unknown.
+    pub unreadable: bool,
+    /// Interned, as the pods of a job all ask for the same.
+    pub requests: ArcIntern<Resources>,
+    pub limits: ArcIntern<Resources>,
+    pub containers: Box<[Container]>,
+    pub host_ports: Box<[HostPort]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Unknown,
+    /// Succeeded or Failed. Such a pod holds nothing.
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub name: Text,
+    pub image: Text,
+    pub kind: ContainerKind,
+    pub requests: ArcIntern<Resources>,
+    pub limits: ArcIntern<Resources>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContainerKind {
+    App,
+    Init,
+    Sidecar,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostPort {
+    pub port: i32,
+    pub protocol: Text,
+    /// `None` is every address.
+    pub ip: Option<Text>,
+}
+
+impl HostPort {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let same_address = self.ip.is_none() || other.ip.is_none() || self.ip == other.ip;
+        self.port == other.port && self.protocol == other.protocol && same_address
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(ip) = &self.ip {
+            write!(f, "{ip}:")?;
+        }
+        write!(f, "{}/{}", self.port, self.protocol)
+    }
+}

@@ -1,0 +1,45 @@
+//! What differs between two revisions, in time proportional to the difference.
+
+use imbl::{OrdMap, ordmap::DiffItem};
+
+use crate::{
+    context::{Member, Roster, Rosters},
+    model::Text,
+};
+
+/// Each key whose value differs, in order, with its old and its new value.
+pub fn differences<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
+}
+
+pub struct GroupChange<'a> {
+    pub id: &'a Text,
+    pub existed: bool,
+    /// `None` once the group has no members.
+    pub roster: Option<&'a Roster>,
+    /// Each node that joined or changed, or with `None`, left.
+    pub members: Vec<(Text, Option<Member>)>,
+}
+
+/// The groups whose members differ, among those that are `wanted`.
+pub fn group_changes<'a>(
+    old: &'a Rosters,
+    new: &'a Rosters,
+    wanted: impl Fn(&Text) -> bool,
+) -> impl Iterator<Item = GroupChange<'a>> {
+    differences(old, new).filter(move |(id, ..)| wanted(id)).filter_map(|(id, old, new)| {
+        let [before, after] =
+            [old, new].map(|roster| roster.map(|roster| roster.members.clone()).unwrap_or_default());
+        let members: Vec<_> =
+            differences(&before, &after).map(|(name, _, new)| (name.clone(), new.cloned())).collect();
+        let roster = new.map(|roster| &**roster);
+        (!members.is_empty()).then_some(GroupChange { id, existed: old.is_some(), roster, members })
+    })
+}

@@ -1,0 +1,13 @@
+//! Pure functions of a snapshot.
+
+pub mod diff;
+mod filter;
+pub mod fit;
+mod groups;
+mod order;
+mod pods;
+
+pub use filter::Filter;
+pub use groups::groups_of;
+pub use order::{Order, Position};
+pub use pods::PodQuery;

@@ -1,0 +1,59 @@
+//! The service inside another program, reached through memory and not through a port.
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use hyper_util::rt::TokioIo;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Data, ingest::Ingest, listener, start};
+use crate::grpc::{Access, Reader, Services};
+
+pub struct Embedded {
+    ingest: Ingest,
+    reader: Arc<Reader>,
+}
+
+impl Embedded {
+    pub fn start(data: Data) -> Result<Self> {
+        let (ingest, reader) = start(data)?;
+        Ok(Self { ingest, reader })
+    }
+
+    /// Waits for the first sync. With nobody to mend a failure meanwhile, it gives up on one that lasts `patience`.
+    pub async fn synced(&mut self, patience: Duration) -> Result<()> {
+        let (reader, context) = (&self.reader, &self.reader.context);
+        let ready = async {
+            reader.until_ready_is(true).await;
+            context.wait_for(|state| state.snapshot.quota.is_some()).await;
+        };
+        let failing = async {
+            loop {
+                context.wait_for(|state| state.freshness.failure().is_some()).await;
+                tokio::time::sleep(patience).await;
+                if let Some(cause) = context.state().freshness.failure() {
+                    return cause;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.ingest.failed() => Err(error),
+            () = ready => Ok(()),
+            cause = failing => bail!(cause),
+        }
+    }
+
+    /// The source runs for as long as the channel lives.
+    pub async fn into_channel(self) -> Result<Channel> {
+        let (ingest, shutdown) = (Arc::new(self.ingest), self.reader.shutdown.clone());
+        let services = Arc::new(Services::new(self.reader, Access::Open, None).await?);
+        let connect = tower::service_fn(move |_| {
+            let _keep_running = &ingest;
+            let (ours, theirs) = tokio::io::duplex(1 << 20);
+            tokio::spawn(listener::serve_connection(theirs, services.clone(), shutdown.clone()));
+            async { io::Result::Ok(TokioIo::new(ours)) }
+        });
+        Ok(Endpoint::from_static("http://embedded").connect_with_connector(connect).await?)
+    }
+}

@@ -1,0 +1,118 @@
+//! Accepting gRPC connections, and draining them at shutdown.
+
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use hyper::{server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+
+use super::tls::Tls;
+use crate::{
+    grpc::{MAX_STREAMS, Services},
+    metrics::METRICS,
+};
+
+const BACKLOG: u32 = 16_384;
+/// File descriptors that clients may not take, so that the watches, probes and metrics go on working.
+const RESERVED_DESCRIPTORS: u64 = 96;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<Arc<Tls>>,
+    max_connections: usize,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, tls: Option<Arc<Tls>>) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let descriptors = rlimit::increase_nofile_limit(1 << 20)?;
+        let max_connections = (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) as usize;
+        Ok(Self { socket: socket.listen(BACKLOG)?, tls, max_connections })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    /// Returns once `shutdown` is cancelled and every connection has closed.
+    pub async fn serve(self, services: Arc<Services>, shutdown: CancellationToken) {
+        let (mut connections, mut was_full) = (JoinSet::new(), false);
+        while !shutdown.is_cancelled() {
+            let full = connections.len() >= self.max_connections;
+            if full && !was_full {
+                tracing::warn!(
+                    open = connections.len(),
+                    "new connections must wait; raise the limit on open files"
+                );
+            }
+            was_full = full || (was_full && connections.len() > self.max_connections / 2);
+            METRICS.connections.set(connections.len() as i64);
+            tokio::select! {
+                accepted = self.socket.accept(), if !full => match accepted {
+                    Ok((tcp, _)) => drop(connections.spawn(greet(tcp, self.tls.clone(), services.clone(), shutdown.clone()))),
+                    Err(cause) => {
+                        tracing::warn!(%cause, "accepting a connection failed");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+                Some(_) = connections.join_next() => {}
+                () = shutdown.cancelled() => {}
+            }
+        }
+        drop(self.socket);
+        while connections.join_next().await.is_some() {}
+    }
+}
+
+async fn greet(tcp: TcpStream, tls: Option<Arc<Tls>>, services: Arc<Services>, shutdown: CancellationToken) {
+    let handshake = async {
+        tcp.set_nodelay(true)?;
+        tcp.readable().await?;
+        // Boxed, so that a plain connection does not carry the room for a TLS one.
+        io::Result::Ok(match tls {
+            Some(tls) => Box::new(Box::pin(tls.acceptor().accept(tcp)).await?) as Box<dyn Connection>,
+            None => Box::new(tcp),
+        })
+    };
+    match shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
+        Some(Ok(Ok(connection))) => serve_connection(connection, services, shutdown).await,
+        Some(Ok(Err(cause))) => tracing::debug!(%cause, "a handshake failed"),
+        Some(Err(_)) | None => {}
+    }
+}
+
+pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
+
+pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shutdown: CancellationToken) {
+    let service = service_fn(move |request| {
+        let services = services.clone();
+        async move { Ok::<_, Infallible>(services.call(request.map(Body::new)).await) }
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        // Above the server's own limit, since at this one a client waits and is told nothing.
+        .max_concurrent_streams(MAX_STREAMS as u32 + 1000)
+        .max_send_buf_size(64 << 10)
+        .serve_connection(TokioIo::new(io), service);
+    let mut connection = pin!(connection);
+    if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        connection.await.ok();
+    }
+}
