@@ -7,6 +7,8 @@ use prometheus::{
     histogram_opts, opts,
 };
 
+use crate::model::Kind;
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metric names are valid"));
 
 pub struct Metrics {
@@ -37,7 +39,7 @@ impl Metrics {
         );
         let slow_streams =
             IntCounter::new("nodeinfo_slow_streams_total", "Streams dropped for making no progress.")?;
-        Ok(Self {
+        let metrics = Self {
             lists: counters("nodeinfo_lists_total", "Full lists read from the API server.", &["kind"])?,
             events: counters(
                 "nodeinfo_watch_events_total",
@@ -64,7 +66,17 @@ impl Metrics {
                 &["result"],
             )?,
             registry,
-        })
+        };
+        // A series that starts at 1 shows no increase, so those that alerts watch start at 0.
+        for kind in Kind::ALL.map(Kind::plural) {
+            for counter in [&metrics.lists, &metrics.events, &metrics.source_failures] {
+                counter.with_label_values(&[kind]);
+            }
+        }
+        for result in ["ok", "failed"] {
+            metrics.tls_reloads.with_label_values(&[result]);
+        }
+        Ok(metrics)
     }
 }
 

@@ -20,7 +20,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{0}")]
     Invalid(String),
-    #[error("name: there is no node {}", quoted(.0))]
+    #[error("no node has the name {}", quoted(.0))]
     UnknownNode(String),
     #[error("not synced yet: {0}")]
     NotSynced(String),

@@ -164,13 +164,18 @@ impl<'a> Parser<'a> {
     /// A value that is left out, as in `(a,)` or `()`, is the empty one.
     fn value_list(&mut self) -> Result<HashSet<Text>, SelectorError> {
         self.expect("(", |token| token == "(")?;
-        let mut values = HashSet::default();
+        let (mut values, mut commas_in_a_row) = (HashSet::default(), 0);
         loop {
+            // Kubernetes 1.34 takes commas in pairs, and wants something after a pair.
+            if commas_in_a_row > 0 && commas_in_a_row % 2 == 0 && self.take(")") {
+                return Err(unexpected("a value", Some(")")));
+            }
             let left_out = matches!(self.tokens.peek(), Some(&("," | ")")));
             values.insert(if left_out { "" } else { self.value()? }.into());
             if self.expect("a comma or )", |token| token == "," || token == ")")? == ")" {
                 return Ok(values);
             }
+            commas_in_a_row = if left_out { commas_in_a_row + 1 } else { 1 };
         }
     }
 
@@ -268,7 +273,7 @@ mod tests {
         for _ in 0..5000 {
             let mut pick = |words: &[&'static str]| *rng.choice(words).unwrap();
             let (key, gap) = (pick(&["zone", "role", "gpu", "in"]), pick(&["", " ", "\t"]));
-            let values = [(); 3].map(|()| pick(&["a", "b", "", "notin"])).join(",");
+            let values = [(); 2].map(|()| pick(&["a", "b", "", "notin"])).join(",");
             let [inside, outside] = ["in", "notin"]
                 .map(|op| verdict(&format!("{gap}{key} {op}{gap}({values}{gap})"), Target::Labels));
             assert_ne!(inside.unwrap(), outside.unwrap(), "{key} {values}");

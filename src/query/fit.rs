@@ -48,7 +48,24 @@ pub enum Obstacle {
 #[derive(Default)]
 pub struct Rejected<'a> {
     pub node_count: i32,
-    pub examples: Vec<&'a NodeEntry>,
+    /// Those that come nearest to fitting first, as they say the most.
+    examples: Vec<(Nearness, &'a NodeEntry)>,
+}
+
+/// How much of the missing resource a node has free, and in all.
+type Nearness = (i128, i128);
+
+impl<'a> Rejected<'a> {
+    pub fn examples(&self) -> impl Iterator<Item = &'a NodeEntry> {
+        self.examples.iter().map(|(_, entry)| *entry)
+    }
+
+    fn add(&mut self, entry: &'a NodeEntry, nearness: Nearness) {
+        self.node_count += 1;
+        let place = self.examples.partition_point(|(other, _)| *other >= nearness);
+        self.examples.insert(place, (nearness, entry));
+        self.examples.truncate(EXAMPLES);
+    }
 }
 
 pub fn check<'a>(snapshot: &'a Snapshot, question: &Question<'_>) -> Answer<'a> {
@@ -58,9 +75,11 @@ pub fn check<'a>(snapshot: &'a Snapshot, question: &Question<'_>) -> Answer<'a> 
     let mut rejections = HashMap::<_, Rejected<'_>>::default();
     for entry in question.filter.select(&snapshot.nodes) {
         let (now, if_empty) = fitter.copies(entry, |obstacle| {
-            let rejected = rejections.entry(obstacle).or_default();
-            rejected.node_count += 1;
-            rejected.examples.extend((rejected.examples.len() < EXAMPLES).then_some(entry));
+            let nearness = match &obstacle {
+                Obstacle::Insufficient(name) => (entry.free.get(name), entry.node().allocatable.get(name)),
+                _ => (0, 0),
+            };
+            rejections.entry(obstacle).or_default().add(entry, nearness);
         });
         answer.replicas = answer.replicas.saturating_add(now);
         answer.replicas_if_empty = answer.replicas_if_empty.saturating_add(if_empty);

@@ -108,6 +108,8 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
         .keep_alive_timeout(PING_TIMEOUT)
         // Above the server's own limit, since at this one a client waits and is told nothing.
         .max_concurrent_streams(MAX_STREAMS as u32 + 1000)
+        // h2 closes a connection whose small unread frames pass a share of this, as a burst of requests would.
+        .initial_connection_window_size(16 << 20)
         .max_send_buf_size(64 << 10)
         .serve_connection(TokioIo::new(io), service);
     let mut connection = pin!(connection);

@@ -122,6 +122,10 @@ impl Args {
         if let Some(label) = &self.by {
             head += &render::line(gang_summary(reply, label, self.replicas).into());
         }
+        let is_taint = |rejection: &api::Rejection| rejection.kind() == Kind::UntoleratedTaint;
+        if reply.replicas_if_empty == 0 && self.filename.is_none() && reply.rejections.iter().any(is_taint) {
+            head += "To include tainted nodes, add --toleration KEY.\n";
+        }
         let rows = if self.output.is_wide() { usize::MAX } else { ROWS };
         let (nodes, domains) =
             (&reply.nodes[..rows.min(reply.nodes.len())], &reply.domains[..rows.min(reply.domains.len())]);

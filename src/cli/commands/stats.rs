@@ -11,7 +11,7 @@ use crate::{
         describe,
         filter::FilterArgs,
         render::{self, Cell, Column, Output, Resource, Table, Tone, bar, enum_word},
-        target::{Place, Target, progress},
+        target::{Place, Session, Target, progress},
     },
 };
 
@@ -57,7 +57,7 @@ impl Args {
         Ok(())
     }
 
-    async fn ask(&self, place: &Place) -> Result<(crate::cli::target::Session, Statistics)> {
+    async fn ask(&self, place: &Place) -> Result<(Session, Statistics)> {
         let session = self.target.connect_to(place).await?;
         let request = api::GetClusterStatisticsRequest {
             allow_stale: self.target.allow_stale,

@@ -26,11 +26,12 @@ pub fn value<T: Name>(message: &T) -> Result<Value> {
 }
 
 pub fn text(format: Format, value: &impl Serialize) -> Result<String> {
-    Ok(escaped(if format == Format::Yaml {
-        serde_saphyr::to_string(value)?
-    } else {
-        serde_json::to_string_pretty(value)? + "\n"
-    }))
+    let yaml = (format == Format::Yaml).then(|| serde_saphyr::to_string(value)).transpose()?;
+    match yaml.filter(|yaml| !yaml.contains(is_raw)) {
+        Some(yaml) => Ok(yaml),
+        // An escape works only inside quotes. JSON, which is also YAML, has them around every string.
+        None => Ok(escaped(serde_json::to_string_pretty(value)? + "\n")),
+    }
 }
 
 pub fn event(format: Format, value: &Value) -> Result<String> {
@@ -42,12 +43,15 @@ pub fn event(format: Format, value: &Value) -> Result<String> {
 }
 
 /// Both encoders leave some characters raw that a terminal acts on.
-fn escaped(text: String) -> String {
-    let is_raw = |c: char| c != '\n' && acts_on_terminal(c);
-    if !text.contains(is_raw) {
-        return text;
+fn is_raw(c: char) -> bool {
+    c != '\n' && acts_on_terminal(c)
+}
+
+fn escaped(json: String) -> String {
+    if !json.contains(is_raw) {
+        return json;
     }
-    text.chars().fold(String::new(), |mut escaped, c| {
+    json.chars().fold(String::new(), |mut escaped, c| {
         if is_raw(c) {
             write!(escaped, "\\u{:04x}", u32::from(c)).unwrap_or_default()
         } else {

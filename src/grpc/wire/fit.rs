@@ -82,7 +82,7 @@ fn rejection(candidate: &Candidate, obstacle: &Obstacle, rejected: &Rejected<'_>
         Obstacle::HostPort(port) => (Kind::HostPort, port.to_string()),
         Obstacle::Insufficient(name) => (Kind::InsufficientResource, name.to_string()),
     };
-    let example = |entry: &&NodeEntry| {
+    let example = |entry: &NodeEntry| {
         let [requested, free, allocatable] = match obstacle {
             Obstacle::Insufficient(name) => [&candidate.requests, &entry.free, &entry.node().allocatable]
                 .map(|amounts| saturate(amounts.get(name))),
@@ -90,6 +90,6 @@ fn rejection(candidate: &Candidate, obstacle: &Obstacle, rejected: &Rejected<'_>
         };
         api::RejectionExample { node: entry.node().name.to_string(), requested, free, allocatable }
     };
-    let examples = rejected.examples.iter().map(example).collect();
+    let examples = rejected.examples().map(example).collect();
     api::Rejection { kind: kind.into(), subject, node_count: rejected.node_count, examples }
 }
