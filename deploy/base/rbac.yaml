@@ -1,0 +1,37 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodeinfo
+---
+# No right to write: with --allow-writes, a write is made under the caller's token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeinfo
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  # Without this, a cluster that lacks the resource answers "forbidden" and not "not installed".
+  - apiGroups: [gems.kubegems.io]
+    resources: [tenantresourcequotas]
+    verbs: [list]
+  # These two are for --auth token.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeinfo
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodeinfo
+subjects:
+  - kind: ServiceAccount
+    name: nodeinfo

@@ -1,0 +1,46 @@
+# Prometheus rules. With the Prometheus Operator, this is the spec of a PrometheusRule.
+groups:
+  - name: nodeinfo
+    rules:
+      - alert: NodeinfoDown
+        expr: absent(nodeinfo_ready == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No nodeinfo replica is ready, so executors cannot see the cluster.
+      - alert: NodeinfoStale
+        expr: nodeinfo_stale == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot confirm its data. Its log gives the cause."
+      - alert: NodeinfoRelistingOften
+        expr: increase(nodeinfo_lists_total[30m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps listing all {{ $labels.kind }}, which loads the API server."
+      - alert: NodeinfoUnreadableObjects
+        expr: nodeinfo_unreadable_objects > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot decode some objects, and offers no room on their nodes."
+      - alert: NodeinfoStreamsNearLimit
+        expr: nodeinfo_streams > 16000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is close to its limit of 20,000 streams. Add replicas."
+      - alert: NodeinfoTlsReloadFailed
+        expr: >-
+          increase(nodeinfo_tls_reloads_total{result="failed"}[1h]) > 0
+          unless ignoring (result) increase(nodeinfo_tls_reloads_total{result="ok"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not use its new TLS files, and still serves the old certificate."
+      - alert: NodeinfoGroupUnavailable
+        expr: max by (job, group) (nodeinfo_group_nodes{state="available"}) == 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: No node of group {{ $labels.group }} can take work.
