@@ -1,0 +1,22 @@
+//! Tests of the built binary, as its users see it. Those that need other programs are ignored by default.
+
+mod access;
+mod cases;
+mod cli;
+mod cluster;
+mod deploy;
+mod dumps;
+mod examples;
+mod faults;
+mod fit;
+mod metrics;
+mod paging;
+mod queries;
+mod scheduler;
+mod soak;
+mod streams;
+mod subscribers;
+#[allow(dead_code, reason = "some of it is for the benchmark")]
+mod support;
+mod tls;
+mod writes;

@@ -1,0 +1,195 @@
+//! A loopback proxy in front of the real API server, for the faults that it will not produce on demand.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, future::pending, stream};
+use http::{Request, Response};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{body::Frame, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use prost::encoding;
+use serde_json::json;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::control_plane::ControlPlane;
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+/// Parts of the URLs of each kind of request.
+pub const NODE_WATCH: &[&str] = &["/api/v1/nodes?", "watch=true"];
+pub const POD_WATCH: &[&str] = &["/api/v1/pods?", "watch=true"];
+pub const NODE_LIST: &[&str] = &["/api/v1/nodes?", "resourceVersionMatch"];
+pub const POD_LIST: &[&str] = &["/api/v1/pods?", "resourceVersionMatch"];
+pub const ANY: &[&str] = &[];
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// A `Status` with this code and message, and `Retry-After: 2` for a 429.
+    Status(u16, &'static str),
+    /// An HTML page with this status.
+    Html(u16),
+    /// A 200 whose body is these bytes.
+    Body(Vec<u8>),
+    /// The real reply, with the connection cut after this many bytes of it.
+    CutAfter(usize),
+    /// The real reply, with some bytes replaced by as many others.
+    Replace(&'static [u8], &'static [u8]),
+    /// No reply, and nothing more on replies that have begun.
+    Silence,
+}
+
+type Rule = Option<(&'static [&'static str], Fault)>;
+type Chunks = stream::BoxStream<'static, io::Result<Bytes>>;
+
+pub struct Proxy {
+    pub kubeconfig: String,
+    rule: watch::Sender<Rule>,
+    cuts: watch::Sender<()>,
+    requests: Arc<Mutex<Vec<(Instant, String)>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub async fn start(plane: &ControlPlane) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let kubeconfig = plane.kubeconfig(&format!("http://{}", socket.local_addr().unwrap()), json!({}));
+        let (rule, cuts, requests) =
+            (watch::Sender::new(None), watch::Sender::new(()), Arc::<Mutex<Vec<_>>>::default());
+        let (upstream, rules, log, mut cut) =
+            (plane.client.clone(), rule.subscribe(), requests.clone(), cuts.subscribe());
+        let service = service_fn(move |request: Request<_>| {
+            log.lock().unwrap().push((Instant::now(), request.uri().to_string()));
+            answer(request.map(|_| kube::client::Body::empty()), upstream.clone(), rules.clone())
+        });
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = cut.changed() => connections.shutdown().await,
+                    Ok((tcp, _)) = socket.accept() => {
+                        tcp.set_nodelay(true).unwrap();
+                        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(tcp), service.clone()));
+                    }
+                }
+            }
+        });
+        Self { kubeconfig, rule, cuts, requests, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// From now on, requests whose URL has all of `parts` meet `fault`.
+    pub fn inject(&self, parts: &'static [&'static str], fault: Fault) {
+        self.rule.send_replace(Some((parts, fault)));
+    }
+
+    pub fn heal(&self) {
+        self.rule.send_replace(None);
+    }
+
+    pub fn cut_connections(&self) {
+        self.cuts.send_replace(());
+    }
+
+    /// When each request whose URL has all of `parts` arrived.
+    pub fn seen(&self, parts: &[&str]) -> Vec<Instant> {
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(_, url)| has_all(url, parts))
+            .map(|(at, _)| *at)
+            .collect()
+    }
+}
+
+fn has_all(url: &str, parts: &[&str]) -> bool {
+    parts.iter().all(|part| url.contains(part))
+}
+
+async fn answer(
+    mut request: Request<kube::client::Body>,
+    upstream: kube::Client,
+    rules: watch::Receiver<Rule>,
+) -> Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>, kube::Error> {
+    let url = request.uri().to_string();
+    let fault =
+        move || rules.borrow().clone().filter(|(parts, _)| has_all(&url, parts)).map(|(_, fault)| fault);
+    let whole = |bytes: Vec<u8>| stream::iter([Ok(bytes.into())]).boxed();
+    let head =
+        |code: u16, content_type: &str| Response::builder().status(code).header("content-type", content_type);
+    let (head, chunks): (_, Chunks) = match fault() {
+        Some(Fault::Silence) => pending().await,
+        Some(Fault::Status(429, message)) => {
+            (head(429, PROTOBUF).header("retry-after", 2), whole(status(429, message)))
+        }
+        Some(Fault::Status(code, message)) => (head(code, PROTOBUF), whole(status(code, message))),
+        Some(Fault::Html(code)) => {
+            (head(code, "text/html"), whole("<html>\n<h1>Bad \x1b[31mGateway</h1>".into()))
+        }
+        Some(Fault::Body(bytes)) => (head(200, PROTOBUF), whole(bytes)),
+        _ => {
+            request.headers_mut().remove("host");
+            let (real, body) = upstream.send(request).await?.into_parts();
+            let content_type = real.headers.get("content-type").map_or("", |value| value.to_str().unwrap());
+            (
+                head(real.status.as_u16(), content_type),
+                tamper(body.into_data_stream().map_err(io::Error::other).boxed(), fault),
+            )
+        }
+    };
+    Ok(head.body(StreamBody::new(chunks.map_ok(Frame::data).boxed())).unwrap())
+}
+
+fn tamper(chunks: Chunks, fault: impl Fn() -> Option<Fault> + Send + Sync + 'static) -> Chunks {
+    let next = |(mut chunks, sent, fault): (Chunks, usize, Box<dyn Fn() -> Option<Fault> + Send + Sync>)| async move {
+        if matches!(fault(), Some(Fault::CutAfter(limit)) if sent >= limit) {
+            // Yielding lets what came before reach the client.
+            tokio::task::yield_now().await;
+            return Err(io::Error::other("cut"));
+        }
+        let chunk = chunks.try_next().await?;
+        let chunk = match (fault(), chunk) {
+            (Some(Fault::Silence), _) => pending().await,
+            (_, None) => return Ok(None),
+            (Some(Fault::CutAfter(limit)), Some(chunk)) => {
+                chunk.slice(..limit.saturating_sub(sent).min(chunk.len()))
+            }
+            (Some(Fault::Replace(old, new)), Some(chunk)) => replaced(chunk.into(), old, new).into(),
+            (_, Some(chunk)) => chunk,
+        };
+        let sent = sent + chunk.len();
+        Ok(Some((chunk, (chunks, sent, fault))))
+    };
+    stream::try_unfold((chunks, 0, Box::new(fault) as Box<_>), next).boxed()
+}
+
+fn replaced(mut bytes: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {
+    while let Some(at) = bytes.windows(old.len()).position(|window| window == old) {
+        bytes[at..at + old.len()].copy_from_slice(new);
+    }
+    bytes
+}
+
+fn field(number: u32, value: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encoding::bytes::encode(number, &value.to_vec(), &mut bytes);
+    bytes
+}
+
+fn status(code: u16, message: &str) -> Vec<u8> {
+    let mut status = field(3, message.as_bytes());
+    encoding::int32::encode(6, &code.into(), &mut status);
+    [&b"k8s\0"[..], &field(2, &status)].concat()
+}
+
+/// How a watch says that its version has expired.
+pub fn gone_frame() -> Fault {
+    let event = [field(1, b"ERROR"), field(2, &field(1, &status(410, "too old resource version")))].concat();
+    Fault::Body([&(event.len() as u32).to_be_bytes(), &event[..]].concat())
+}
