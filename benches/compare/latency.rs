@@ -102,7 +102,7 @@ async fn subscribers(server: &Server, method: &str, count: usize) -> Audience {
 }
 
 pub async fn measure(report: &mut Report, plane: &ControlPlane, server: &Server) {
-    for (count, rounds, limit) in [(1, 8, 1.2), (1000, 2, 0.5)] {
+    for (count, rounds, limit) in [(1, 8, 1.2), (1000, 3, 0.5)] {
         let mut times = [(); 3].map(|()| Vec::new());
         for _ in 0..rounds {
             for (method, times) in

@@ -75,7 +75,7 @@ async fn measure(args: Args) {
     rlimit::increase_nofile_limit(1 << 20).unwrap();
     let plan = match args.quick {
         true => Plan { nodes: Plan::REFERENCE_NODES / 10, round: Duration::from_millis(50) },
-        false => Plan { nodes: Plan::REFERENCE_NODES, round: Duration::from_millis(400) },
+        false => Plan { nodes: Plan::REFERENCE_NODES, round: Duration::from_millis(250) },
     };
     let mut report = Report::default();
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {

@@ -18,3 +18,5 @@ spec:
   egress:
     # The API server, whose address differs between clusters.
     - ports: [{port: 443}, {port: 6443}, {port: 8443}]
+    # DNS, for clusters that give pods that address as a name.
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]

@@ -63,6 +63,8 @@ impl Api {
 
     async fn send(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
         request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        // Lets the last request's connection get back to the pool first, so that this one takes it and opens no other.
+        tokio::task::yield_now().await;
         let client = self.client.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let brings_token = request.headers().contains_key(header::AUTHORIZATION);
         let response =
@@ -83,6 +85,12 @@ impl Api {
             *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
         }
     }
+}
+
+pub fn get(path: &'static str) -> Request<Vec<u8>> {
+    let mut request = Request::default();
+    *request.uri_mut() = http::Uri::from_static(path);
+    request
 }
 
 pub async fn within<T>(

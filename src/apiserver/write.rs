@@ -24,7 +24,9 @@ pub enum WriteError {
     #[error("{field}: the node has {}, not {}", quoted(.actual), quoted(.expected))]
     Precondition { field: &'static str, expected: String, actual: String },
     #[error(transparent)]
-    Api(#[from] ApiError),
+    BeforeWriting(ApiError),
+    #[error(transparent)]
+    Writing(#[from] ApiError),
 }
 
 /// Which node to change, and as whom.
@@ -74,7 +76,7 @@ impl NodeWriter {
             ..Default::default()
         };
         loop {
-            let current = self.get(target).await?;
+            let current = self.get(target).await.map_err(WriteError::BeforeWriting)?;
             require("etag", etag, current.node.etag())?;
             let patch = Patch::Merge(k8s::node_patch(&current.node, &current.resource_version, edit));
             let request = self.nodes.patch(target.name, &params, &patch).map_err(ApiError::from)?;
@@ -87,7 +89,7 @@ impl NodeWriter {
 
     /// Returns the node as it was before.
     pub async fn delete(&self, target: &Target<'_>, uid: &str) -> Result<Versioned, WriteError> {
-        let current = self.get(target).await?;
+        let current = self.get(target).await.map_err(WriteError::BeforeWriting)?;
         require("uid", uid, current.node.uid.clone())?;
         let preconditions =
             Some(Preconditions { uid: Some(current.node.uid.clone()), resource_version: None });

@@ -1,6 +1,10 @@
 //! Keeping a local copy of a stream's state through disconnections and restarts.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{Stream, TryStreamExt};
@@ -13,6 +17,9 @@ use tonic::{Code, Response, Status};
 
 use super::picture::{Items, Picture, SILENCE_LIMIT};
 use crate::api;
+
+/// The longest that a fresh server goes between confirmations.
+const MAX_LAG: Duration = Duration::from_secs(20);
 
 /// A copy of nodes or groups that a background task keeps current until the last clone is dropped.
 ///
@@ -97,11 +104,12 @@ async fn follow<T: Clone, U: Update<T>>(
     let silent =
         |_| Status::unavailable(format!("the server has sent nothing for {} s", SILENCE_LIMIT.as_secs()));
     let mut updates = timeout(SILENCE_LIMIT, call).await.map_err(silent)??.into_inner();
-    let mut draft = Items::new();
+    let (mut draft, mut pace) = (Items::new(), Pace::default());
     loop {
         let update = timeout(SILENCE_LIMIT, updates.try_next()).await.map_err(silent)??;
         let update = update.ok_or_else(|| Status::unavailable("the server ended the stream"))?;
         let Framing { snapshot, reset, complete } = update.framing();
+        snapshot.iter().try_for_each(|snapshot| pace.check(snapshot))?;
         if reset {
             draft.clear();
         }
@@ -113,6 +121,30 @@ async fn follow<T: Clone, U: Update<T>>(
                 error: None,
                 heard: Instant::now(),
             });
+        }
+    }
+}
+
+/// Tells messages that sat in a buffer, behind a slow link or a paused process, from current ones. It compares how
+/// far each side's clock has moved, so the two need not agree.
+#[derive(Default)]
+struct Pace {
+    /// When the first fresh message arrived, and its `confirm_time`.
+    first: Option<(Instant, SystemTime)>,
+}
+
+impl Pace {
+    fn check(&mut self, snapshot: &api::Snapshot) -> Result<(), Status> {
+        let advances = !snapshot.stale && snapshot.source() != api::Source::File;
+        let Some(Ok(confirmed)) = snapshot.confirm_time.filter(|_| advances).map(SystemTime::try_from) else {
+            return Ok(());
+        };
+        let (arrived, first) = *self.first.get_or_insert((Instant::now(), confirmed));
+        let lag = arrived.elapsed().saturating_sub(confirmed.duration_since(first).unwrap_or_default());
+        if lag > MAX_LAG {
+            Err(Status::unavailable(format!("messages are arriving {} s late", lag.as_secs())))
+        } else {
+            Ok(())
         }
     }
 }
@@ -132,7 +164,7 @@ impl Update<api::Node> for api::WatchNodesResponse {
 mod tests {
     use std::sync::Mutex;
 
-    use futures_util::{StreamExt, stream};
+    use futures_util::{FutureExt, StreamExt, stream};
 
     use super::*;
 
@@ -149,6 +181,22 @@ mod tests {
 
     fn names(picture: &Picture<api::Node>) -> Vec<&str> {
         picture.iter().map(|node| &*node.name).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn messages_that_arrive_ever_later_are_not_taken_for_fresh() {
+        let sent_at = |seconds| {
+            let confirm_time = Some(prost_types::Timestamp { seconds, nanos: 0 });
+            let snapshot = Some(api::Snapshot { confirm_time, ..Default::default() });
+            sleep(Duration::from_secs(10))
+                .map(move |()| Ok(api::WatchNodesResponse { snapshot, ..message("a", false, true) }))
+        };
+        let mut mirror =
+            Mirror::spawn(move || async move { Ok(Response::new(stream::iter(0..).then(sent_at).boxed())) });
+        for _ in 0..3 {
+            assert!(!mirror.changed().await.is_stale());
+        }
+        assert_eq!(mirror.changed().await.stale_cause(), Some("messages are arriving 27 s late"));
     }
 
     #[tokio::test(start_paused = true)]

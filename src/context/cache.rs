@@ -174,12 +174,11 @@ impl Cache {
     }
 
     fn replace_pods(&mut self, nameless: usize) {
-        let mut listed = mem::take(&mut self.staged_pods);
-        listed.sort_by(|a, b| a.key.cmp(&b.key));
+        let listed = mem::take(&mut self.staged_pods);
         // Any pod that seems gone may be one of the nameless, so then none gives up its room.
-        if nameless == 0 {
-            let stored = self.draft.pods.starting_at(PodKey::default());
-            let gone = stored.filter(|pod| listed.binary_search_by(|other| other.key.cmp(&pod.key)).is_err());
+        if nameless == 0 && self.draft.pods.count() > 0 {
+            let keys: HashSet<_> = listed.iter().map(|pod| &pod.key).collect();
+            let gone = self.draft.pods.starting_at(PodKey::default()).filter(|pod| !keys.contains(&pod.key));
             gone.cloned().collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(&pod.key));
         }
         listed.into_iter().for_each(|pod| self.apply_pod(pod));

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::{Kind, Moment, Signal};
+use crate::model::{Kind, Moment};
 
-/// Every signal is due within 15 s. This catches one that neither confirms nor fails.
+/// Each kind is confirmed or fails within 20 s. This catches a source that does neither.
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,12 +17,12 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Freshness {
     pub origin: Origin,
-    listed: [bool; Kind::ALL.len()],
-    signals: [(Signal, Life); Signal::ALL.len()],
+    by_kind: [Life; Kind::ALL.len()],
 }
 
 #[derive(Clone, Debug, Default)]
 struct Life {
+    listed: bool,
     confirmed: Option<Moment>,
     failure: Option<String>,
 }
@@ -37,17 +37,13 @@ pub struct Verdict {
 
 impl Freshness {
     pub(super) fn new(origin: Origin) -> Self {
-        Self {
-            origin,
-            listed: Default::default(),
-            signals: Signal::ALL.map(|signal| (signal, Life::default())),
-        }
+        Self { origin, by_kind: Default::default() }
     }
 
     /// How far the data can be trusted at `now`, or why there is none yet.
     pub fn verdict(&self, now: Instant) -> Result<Verdict, String> {
         let not_synced = |what: &str| self.failure().unwrap_or_else(|| format!("still listing {what}"));
-        if let Some(kind) = Kind::ALL.into_iter().find(|kind| !self.listed[*kind as usize]) {
+        if let Some(kind) = Kind::ALL.into_iter().find(|kind| !self.by_kind[*kind as usize].listed) {
             return Err(not_synced(kind.plural()));
         }
         let never_stale = |confirmed| Ok(Verdict { confirmed, age: Duration::ZERO, stale: None });
@@ -55,7 +51,7 @@ impl Freshness {
             Origin::File { modified } => never_stale(modified),
             Origin::Demo => never_stale(SystemTime::now()),
             Origin::Cluster => {
-                let oldest = self.signals.iter().map(|(_, life)| life.confirmed).min().flatten();
+                let oldest = self.by_kind.iter().map(|life| life.confirmed).min().flatten();
                 let oldest = oldest.ok_or_else(|| not_synced("the cluster"))?;
                 let age = now.saturating_duration_since(oldest.instant);
                 let silence =
@@ -65,29 +61,24 @@ impl Freshness {
         }
     }
 
-    /// The first signal that is failing, and why.
+    /// The first kind that is failing, and why.
     pub fn failure(&self) -> Option<String> {
-        self.signals.iter().find_map(|(signal, life)| Some(format!("{signal}: {}", life.failure.as_ref()?)))
+        let mut kinds = Kind::ALL.into_iter().zip(&self.by_kind);
+        kinds
+            .find_map(|(kind, life)| Some(format!("following {}: {}", kind.plural(), life.failure.as_ref()?)))
     }
 
     pub(super) fn mark_listed(&mut self, kind: Kind) {
-        self.listed[kind as usize] = true;
+        self.by_kind[kind as usize].listed = true;
     }
 
-    pub(super) fn confirm(&mut self, signal: Signal, moment: Moment) {
-        self.update(signal, |life| {
-            *life = Life { confirmed: life.confirmed.max(Some(moment)), failure: None }
-        });
+    pub(super) fn confirm(&mut self, kind: Kind, moment: Moment) {
+        let life = &mut self.by_kind[kind as usize];
+        (life.confirmed, life.failure) = (Some(moment), None);
     }
 
-    pub(super) fn fail(&mut self, signal: Signal, cause: String) {
-        self.update(signal, |life| life.failure = Some(cause));
-    }
-
-    fn update(&mut self, signal: Signal, change: impl FnOnce(&mut Life)) {
-        if let Some((_, life)) = self.signals.iter_mut().find(|(known, _)| *known == signal) {
-            change(life);
-        }
+    pub(super) fn fail(&mut self, kind: Kind, cause: String) {
+        self.by_kind[kind as usize].failure = Some(cause);
     }
 }
 

@@ -121,22 +121,22 @@ fn pods_that_cannot_be_read_free_no_room() {
 }
 
 #[test]
-fn the_oldest_signal_decides_freshness() {
+fn the_kind_confirmed_longest_ago_decides_freshness() {
     let (mut writer, context) = context();
     let (start, second) = (Moment::now(), Duration::from_secs(1));
     let verdict = |at: Instant| context.state().freshness.verdict(at);
-    writer.apply(Signal::ALL.map(|signal| Change::Confirmed(signal, start)));
+    writer.apply(Kind::ALL.map(|kind| Change::Confirmed(kind, start)));
     writer.apply([Change::ListFinished { kind: Kind::Node, nameless: 0 }]);
     assert_eq!(verdict(start.instant), Err("still listing pods".into()));
 
     let later = Moment { instant: start.instant + 20 * second, time: start.time + 20 * second };
     writer.apply([Change::ListFinished { kind: Kind::Pod, nameless: 0 }]);
-    writer.apply(Signal::ALL[1..].iter().map(|signal| Change::Confirmed(*signal, later)));
+    writer.apply([Change::Confirmed(Kind::Pod, later)]);
     assert_eq!(verdict(later.instant), Ok(Verdict { confirmed: start.time, age: 20 * second, stale: None }));
     assert!(verdict(start.instant + 30 * second).unwrap().stale.is_some());
 
-    writer.apply([Change::Failed(Signal::Probe(Kind::Pod), "no".into())]);
-    assert_eq!(verdict(later.instant).unwrap().stale.unwrap(), "probing pods: no");
+    writer.apply([Change::Failed(Kind::Pod, "no".into())]);
+    assert_eq!(verdict(later.instant).unwrap().stale.unwrap(), "following pods: no");
 }
 
 /// The cluster as plain maps, which each random change is also made to.
@@ -210,7 +210,7 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
     truth.pods.values().filter(|pod| pod.node.is_none()).for_each(|pod| pending.add(Sign::Plus, pod));
     assert_eq!(snapshot.pending, pending);
 
-    let groups = crate::query::groups_of(entries.iter());
+    let groups = Vec::from_iter(crate::query::groups_of(entries.iter()));
     let kept = snapshot.groups.iter().map(|(id, group)| (id, &group.totals, &group.taints));
     assert!(kept.eq(groups.iter().map(|(id, group, _)| (*id, &group.totals, &group.taints))));
     let member = |entry: &&NodeEntry| (entry.node().name.clone(), Member(entry.rated.clone()));

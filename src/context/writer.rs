@@ -48,8 +48,8 @@ impl Writer {
                     self.cache.finish_list(kind, nameless);
                     self.freshness().mark_listed(kind);
                 }
-                Change::Confirmed(signal, moment) => self.freshness().confirm(signal, moment),
-                Change::Failed(signal, cause) => self.freshness().fail(signal, cause),
+                Change::Confirmed(kind, moment) => self.freshness().confirm(kind, moment),
+                Change::Failed(kind, cause) => self.freshness().fail(kind, cause),
                 Change::NodesSeenUpTo(version) => self.next.nodes_seen_up_to = version,
                 Change::Version(version) => self.cache.set_version(version),
                 Change::Quota(quota) => self.cache.set_quota(quota),

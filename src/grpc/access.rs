@@ -37,18 +37,11 @@ pub struct Token {
 }
 
 /// A right that was granted, and may be taken away while a stream is open.
+#[derive(Clone)]
 pub struct Pass(Option<(Arc<Grants>, Token, Right)>);
 
 impl Access {
-    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<()> {
-        self.check(headers, Right::Identity).await.map(drop)
-    }
-
-    pub(super) async fn require(&self, metadata: &impl AsRef<HeaderMap>, right: Right) -> Result<Pass> {
-        self.check(metadata.as_ref(), right).await
-    }
-
-    async fn check(&self, headers: &HeaderMap, right: Right) -> Result<Pass> {
+    pub(super) async fn require(&self, headers: &HeaderMap, right: Right) -> Result<Pass> {
         let Self::Token(grants) = self else { return Ok(Pass(None)) };
         let token = Token::from_headers(headers)?;
         grants.check(&token, &right).await?;
@@ -69,6 +62,19 @@ impl Pass {
 }
 
 impl Right {
+    /// What a call needs before its request is read. A method that is not named here needs `list nodes`.
+    pub fn needed_for(path: &str) -> Option<Self> {
+        match path.split('/').nth(1) {
+            Some("grpc.health.v1.Health") => None,
+            // The handler asks about the namespace.
+            _ if path == "/nodeinfo.v1.NodeInfoService/ListPods" => Some(Self::Identity),
+            // The API server decides about a write.
+            Some("nodeinfo.v1.NodeAdminService") => Some(Self::Identity),
+            Some(service) if service.starts_with("grpc.reflection.") => Some(Self::Identity),
+            _ => Some(Self::ListNodes),
+        }
+    }
+
     pub fn list_pods(namespace: &str) -> Result<Self> {
         if namespace.is_empty() || is_dns_subdomain(namespace) {
             Ok(Self::ListPods(namespace.into()))

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tonic::{Request, Response, Status, metadata::MetadataMap};
 
 use super::{
-    access::{Access, Token},
+    access::Token,
     error::{Error, Result},
     generated::node_admin_service_server::NodeAdminService,
     reader::Reader,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api,
     apiserver::write::{NodeWriter, Target, Versioned},
-    context::{NodeEntry, RatedNode, State},
+    context::{NodeEntry, RatedNode, Snapshot, State},
     model::{quoted, selector::is_dns_subdomain},
 };
 
@@ -23,7 +23,6 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Admin {
     pub reader: Arc<Reader>,
-    pub access: Access,
     pub writer: Option<NodeWriter>,
 }
 
@@ -31,13 +30,13 @@ pub struct Admin {
 impl NodeAdminService for Admin {
     async fn update_node(&self, request: Request<api::UpdateNodeRequest>) -> Result<Response<Reply>, Status> {
         let (metadata, _, request) = request.into_parts();
-        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run).await?;
+        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
         let written = writer.update(&target, &wire::edit(&request)?, &request.etag).await;
         let written = written.map_err(|error| Error::from_write(error, target.name))?;
         if !request.dry_run {
             self.until_seen(&written, |_| true).await?;
         }
-        let (data, snapshot) = self.reader.read(true)?;
+        let (data, snapshot) = self.read_after(&target)?;
         let node = match data.nodes.get(&written.node.name) {
             Some(entry) if !request.dry_run => wire::node_field(entry, View::Full).clone(),
             // Nothing was written, or the node has been deleted since.
@@ -52,7 +51,7 @@ impl NodeAdminService for Admin {
 
     async fn delete_node(&self, request: Request<api::DeleteNodeRequest>) -> Result<Response<Reply>, Status> {
         let (metadata, _, request) = request.into_parts();
-        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run).await?;
+        let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
         let before = writer
             .delete(&target, &request.uid)
             .await
@@ -65,18 +64,17 @@ impl NodeAdminService for Admin {
             self.until_seen(&before, |state| !state.snapshot.nodes.get(&before.node.name).is_some_and(lives))
                 .await?;
         }
-        Ok(Reply::new(&api::DeleteNodeResponse { snapshot: self.reader.read(true)?.1 }).into())
+        Ok(Reply::new(&api::DeleteNodeResponse { snapshot: self.read_after(&target)?.1 }).into())
     }
 }
 
 impl Admin {
-    async fn prepare<'a>(
+    fn prepare<'a>(
         &self,
         metadata: &MetadataMap,
         name: &'a str,
         dry_run: bool,
     ) -> Result<(&NodeWriter, Target<'a>)> {
-        self.access.identify(metadata.as_ref()).await?;
         let writer = self.writer.as_ref().ok_or(Error::WritesOff)?;
         let authorization = Token::from_headers(metadata.as_ref())?.header()?;
         if !is_dns_subdomain(name) {
@@ -84,6 +82,11 @@ impl Admin {
         }
         self.reader.read(false)?;
         Ok((writer, Target { name, authorization, dry_run }))
+    }
+
+    /// A plain refusal here would pass for a write that was never made.
+    fn read_after(&self, target: &Target<'_>) -> Result<(Arc<Snapshot>, Option<api::Snapshot>)> {
+        self.reader.read(true).map_err(|error| if target.dry_run { error } else { Error::WriteNotSeen })
     }
 
     async fn until_seen(&self, node: &Versioned, also: impl Fn(&State) -> bool) -> Result<()> {

@@ -30,7 +30,9 @@ pub enum Error {
     ShuttingDown,
     #[error("{0}")]
     TooLarge(&'static str),
-    #[error("{0} streams are open, which is the limit; close some or use another replica")]
+    #[error(
+        "the limit of {0} open streams is reached; close some, use smaller filters, or use another replica"
+    )]
     TooManyStreams(usize),
     #[error("the stream was not read for {0} s; call again for the current state")]
     TooSlow(u64),
@@ -45,7 +47,9 @@ pub enum Error {
     #[error("{0}")]
     Conflict(String),
     #[error("the write may or may not have been made: {0}")]
-    WriteFailed(ApiError),
+    WriteUncertain(ApiError),
+    #[error("nothing was written: {0}")]
+    WriteNotMade(ApiError),
     #[error("the write was made, but this server has not seen it yet")]
     WriteNotSeen,
 }
@@ -56,7 +60,11 @@ impl Error {
     }
 
     pub fn from_write(error: WriteError, node: &str) -> Self {
-        let WriteError::Api(error) = error else { return Self::Conflict(error.to_string()) };
+        let (error, was_sent) = match error {
+            WriteError::Precondition { .. } => return Self::Conflict(error.to_string()),
+            WriteError::BeforeWriting(error) => (error, false),
+            WriteError::Writing(error) => (error, true),
+        };
         match error.code() {
             Some(400 | 413 | 422) => Self::Invalid(error.to_string()),
             Some(401) => Self::Unauthenticated(
@@ -65,7 +73,8 @@ impl Error {
             Some(403) => Self::Forbidden(error.to_string()),
             Some(404) => Self::UnknownNode(node.into()),
             Some(409) => Self::Conflict(error.to_string()),
-            _ => Self::WriteFailed(error),
+            _ if was_sent => Self::WriteUncertain(error),
+            _ => Self::WriteNotMade(error),
         }
     }
 
@@ -84,7 +93,8 @@ impl Error {
             Self::NoReview(_) => (Code::Unavailable, "REVIEW_UNAVAILABLE"),
             Self::WritesOff => (Code::FailedPrecondition, "WRITES_DISABLED"),
             Self::Conflict(_) => (Code::Aborted, "CONFLICT"),
-            Self::WriteFailed(_) => (Code::Unavailable, "WRITE_OUTCOME_UNKNOWN"),
+            Self::WriteNotMade(_) => (Code::Unavailable, "WRITE_NOT_MADE"),
+            Self::WriteUncertain(_) => (Code::Unavailable, "WRITE_OUTCOME_UNKNOWN"),
             Self::WriteNotSeen => (Code::DeadlineExceeded, "WRITE_NOT_SEEN"),
         }
     }

@@ -32,14 +32,15 @@ pub struct Grants {
     audience: Option<String>,
     /// By the token's digest, so that no token outlives its call.
     entries: Cache<([u8; 32], Right), Arc<Entry>>,
-    reviews: Semaphore,
+    /// Turns for first reviews, and apart from them for renewals, which a flood of bad tokens then cannot delay.
+    turns: [Semaphore; 2],
 }
 
 #[derive(Default)]
 struct Entry {
     record: Mutex<Record>,
     /// Held during a review, so that callers with one token share it.
-    reviewing: tokio::sync::Mutex<()>,
+    reviewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -50,26 +51,38 @@ struct Record {
 
 impl Grants {
     pub fn new(api: Api, audience: Option<String>) -> Self {
-        Self { api, audience, entries: Cache::new(MAX_ENTRIES), reviews: Semaphore::new(MAX_REVIEWS_AT_ONCE) }
+        Self {
+            api,
+            audience,
+            entries: Cache::new(MAX_ENTRIES),
+            turns: [MAX_REVIEWS_AT_ONCE; 2].map(Semaphore::new),
+        }
     }
 
-    pub(super) async fn check(&self, token: &Token, right: &Right) -> Result<()> {
+    pub(super) async fn check(self: &Arc<Self>, token: &Token, right: &Right) -> Result<()> {
         let Ok(entry) = self
             .entries
             .get_or_insert_with(&(token.digest, right.clone()), || Ok::<_, Infallible>(Arc::default()));
         // Boxed, so that the rare review does not enlarge every call and every stream.
-        entry.decide(|| Box::pin(self.review(token, right))).await
+        entry
+            .decide(|| {
+                Box::pin(self.clone().review(token.clone(), right.clone(), entry.record().granted.is_some()))
+            })
+            .await
     }
 
-    async fn review(&self, token: &Token, right: &Right) -> Result<()> {
-        let outcome = within(REVIEW_TIMEOUT, self.ask(token, right)).await;
+    async fn review(self: Arc<Self>, token: Token, right: Right, is_renewal: bool) -> Result<()> {
+        let in_turn = async {
+            let _turn = self.turns[usize::from(is_renewal)].acquire().await;
+            self.ask(&token, &right).await
+        };
+        let outcome = within(REVIEW_TIMEOUT, in_turn).await;
         outcome
             .inspect_err(|cause| tracing::warn!(%cause, "a token could not be reviewed"))
             .map_err(Error::NoReview)?
     }
 
     async fn ask(&self, token: &Token, right: &Right) -> Result<Result<()>, ApiError> {
-        let _turn = self.reviews.acquire().await;
         let Some(user) = review::authenticate(&self.api, token.expose(), self.audience.as_deref()).await?
         else {
             let audience = self.audience.as_deref().map(|name| format!(" for the audience {}", quoted(name)));
@@ -89,21 +102,29 @@ impl Grants {
 }
 
 impl Entry {
-    async fn decide<F: Future<Output = Result<()>>>(&self, review: impl FnOnce() -> F) -> Result<()> {
+    async fn decide<F>(self: &Arc<Self>, review: impl FnOnce() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
         if let Some(decision) = self.record().current() {
             return decision;
         }
-        let _reviewing = match self.reviewing.try_lock() {
+        let reviewing = match self.reviewing.clone().try_lock_owned() {
             Ok(turn) => turn,
             // In an outage one caller waits for the review to fail, and the others go on.
             Err(_) if self.record().is_in_grace() => return Ok(()),
-            Err(_) => self.reviewing.lock().await,
+            Err(_) => self.reviewing.clone().lock_owned().await,
         };
         if let Some(decision) = self.record().current() {
             return decision;
         }
-        let outcome = review().await;
-        self.record().note(outcome)
+        // A task of its own, so that an outage is noted even if every caller gives up before the review does.
+        let (entry, review) = (self.clone(), review());
+        let decision = tokio::spawn(async move {
+            let (outcome, _reviewing) = (review.await, reviewing);
+            entry.record().note(outcome)
+        });
+        decision.await.unwrap_or(Err(Error::ShuttingDown))
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
@@ -142,7 +163,8 @@ impl Record {
 mod tests {
     use std::cell::Cell;
 
-    use tokio::time::{advance, sleep};
+    use futures_util::FutureExt;
+    use tokio::time::{advance, sleep, timeout};
 
     use super::*;
 
@@ -152,18 +174,29 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn in_an_outage_a_grant_lasts_five_minutes_and_a_new_caller_is_turned_away() {
-        let entry = Entry::default();
+        let entry = Arc::new(Entry::default());
         entry.decide(|| async { Ok(()) }).await.unwrap();
         advance(Duration::from_secs(299)).await;
         entry.decide(outage).await.unwrap();
         advance(Duration::from_secs(1)).await;
         assert!(matches!(entry.decide(outage).await, Err(Error::NoReview(_))));
-        assert!(matches!(Entry::default().decide(outage).await, Err(Error::NoReview(_))));
+        assert!(matches!(Arc::new(Entry::default()).decide(outage).await, Err(Error::NoReview(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_that_gives_up_before_the_review_does_gets_the_grace_too() {
+        let entry = Arc::new(Entry::default());
+        entry.decide(|| async { Ok(()) }).await.unwrap();
+        advance(GRANT_LIFE).await;
+        let impatient =
+            || timeout(Duration::from_secs(3), entry.decide(|| sleep(REVIEW_TIMEOUT).then(|()| outage())));
+        impatient().await.unwrap_err();
+        impatient().await.unwrap().unwrap();
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_outage_does_not_bring_back_a_revoked_grant() {
-        let entry = Entry::default();
+        let entry = Arc::new(Entry::default());
         entry.decide(|| async { Ok(()) }).await.unwrap();
         advance(GRANT_LIFE).await;
         entry.decide(|| async { Err(Error::Forbidden("no".into())) }).await.unwrap_err();
@@ -173,11 +206,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_with_one_token_share_one_review() {
-        let (entry, reviews) = (Entry::default(), Cell::new(0));
-        let review = || async {
+        let (entry, reviews) = (Arc::new(Entry::default()), Cell::new(0));
+        let review = || {
             reviews.update(|count| count + 1);
-            sleep(Duration::from_millis(20)).await;
-            Ok(())
+            sleep(Duration::from_millis(20)).map(Ok)
         };
         futures_util::future::try_join_all((0..100).map(|_| entry.decide(review))).await.unwrap();
         assert_eq!(reviews.get(), 1);

@@ -1,4 +1,4 @@
-//! `NodeInfoService`. Each handler checks access, then the request, then freshness.
+//! `NodeInfoService`. Each handler checks its request, and then freshness.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::{
     page::{self, Cursor, QueryId},
     reader::Reader,
     reply::{ITEMS_FIELD, Reply},
-    stream::{Replies, Streams},
+    stream::{Replies, Streams, Terms},
     topics::{GroupTopic, NodeTopic},
     wire::{self, View},
 };
@@ -51,65 +51,51 @@ impl NodeInfoService for Info {
     type WatchNodesStream = Replies;
 
     async fn get_available_nodes(&self, request: Request<api::GetAvailableNodesRequest>) -> Answer {
-        self.answer(request, Self::available_nodes).await
+        Ok(self.available_nodes(request.into_inner())?.into())
     }
 
     async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Answer {
-        self.answer(request, Self::node).await
+        Ok(self.node(request.into_inner())?.into())
     }
 
     async fn list_nodes(&self, request: Request<api::ListNodesRequest>) -> Answer {
-        self.answer(request, |info, request| {
-            info.page_of_nodes("ListNodes", wire::filter(&request.filter)?, request)
-        })
-        .await
+        let request = request.into_inner();
+        Ok(self.page_of_nodes("ListNodes", wire::filter(&request.filter)?, request)?.into())
     }
 
     async fn list_node_groups(&self, request: Request<api::ListNodeGroupsRequest>) -> Answer {
-        self.answer(request, Self::groups).await
+        Ok(self.groups(request.into_inner())?.into())
     }
 
     async fn list_pods(&self, request: Request<api::ListPodsRequest>) -> Answer {
-        self.access.require(request.metadata(), Right::list_pods(&request.get_ref().namespace)?).await?;
+        self.access
+            .require(request.metadata().as_ref(), Right::list_pods(&request.get_ref().namespace)?)
+            .await?;
         Ok(self.page_of_pods(request.into_inner())?.into())
     }
 
     async fn get_cluster_statistics(&self, request: Request<api::GetClusterStatisticsRequest>) -> Answer {
-        self.answer(request, Self::statistics).await
+        Ok(self.statistics(request.into_inner())?.into())
     }
 
     async fn check_fit(&self, request: Request<api::CheckFitRequest>) -> Answer {
-        self.answer(request, Self::fit).await
+        Ok(self.fit(request.into_inner())?.into())
     }
 
     async fn watch_node_groups(&self, request: Request<api::WatchNodeGroupsRequest>) -> Answer<Replies> {
-        let pass = self.access.require(request.metadata(), Right::ListNodes).await?;
-        let request = request.into_inner();
-        Ok(self.streams.open(GroupTopic::new(&request), pass, request.allow_stale, None)?.into())
+        let terms = Terms::new(&request, request.get_ref().allow_stale, None)?;
+        Ok(self.streams.open(GroupTopic::new(request.get_ref()), terms)?.into())
     }
 
     async fn watch_nodes(&self, request: Request<api::WatchNodesRequest>) -> Answer<Replies> {
-        let pass = self.access.require(request.metadata(), Right::ListNodes).await?;
-        let request = request.into_inner();
-        Ok(self
-            .streams
-            .open(NodeTopic::new(&request)?, pass, request.allow_stale, request.min_interval)?
-            .into())
+        let terms = Terms::new(&request, request.get_ref().allow_stale, request.get_ref().min_interval)?;
+        Ok(self.streams.open(NodeTopic::new(request.get_ref())?, terms)?.into())
     }
 }
 
 impl Info {
     pub fn new(reader: Arc<Reader>, access: Access) -> Self {
         Self { streams: Streams::new(reader.clone()), reader, access }
-    }
-
-    async fn answer<T>(
-        &self,
-        request: Request<T>,
-        handler: impl FnOnce(&Self, T) -> Result<Reply>,
-    ) -> Answer {
-        self.access.require(request.metadata(), Right::ListNodes).await?;
-        Ok(handler(self, request.into_inner())?.into())
     }
 
     fn available_nodes(&self, request: api::GetAvailableNodesRequest) -> Result<Reply> {

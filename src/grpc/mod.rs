@@ -27,10 +27,11 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
 pub use self::{access::Access, grants::Grants, reader::Reader, stream::MAX_STREAMS};
-use self::{admin::Admin, info::Info};
+use self::{access::Right, admin::Admin, info::Info};
 use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
 const METHODS: [&str; 11] = [
     "GetAvailableNodes",
     "GetNode",
@@ -66,11 +67,10 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let info = NodeInfoServiceServer::new(Info::new(reader.clone(), access.clone()));
-        let admin =
-            NodeAdminServiceServer::new(Admin { reader: reader.clone(), access: access.clone(), writer });
+        let admin = NodeAdminServiceServer::new(Admin { reader: reader.clone(), writer });
         let routes = Routes::new(info.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(health_service)
+            .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
@@ -80,18 +80,10 @@ impl Services {
     }
 
     pub async fn call(&self, request: Request<Body>) -> Response<Body> {
-        let (started, path) = (Instant::now(), request.uri().path());
-        let method =
-            METHODS.into_iter().find(|method| path.rsplit('/').next() == Some(method)).unwrap_or("other");
-        let allowed = if path.starts_with("/grpc.reflection.") {
-            self.access.identify(request.headers()).await
-        } else {
-            Ok(())
-        };
-        let Ok(response) = match allowed {
-            Ok(()) => self.routes.clone().oneshot(request).await,
-            Err(error) => Ok(Status::from(error).into_http()),
-        };
+        let started = Instant::now();
+        let name = request.uri().path().rsplit('/').next();
+        let method = METHODS.into_iter().find(|method| name == Some(method)).unwrap_or("other");
+        let response = self.admit(request).await.unwrap_or_else(|error| Status::from(error).into_http());
         let code = response
             .headers()
             .get(Status::GRPC_STATUS)
@@ -99,6 +91,16 @@ impl Services {
         METRICS.rpcs.with_label_values(&[method, &format!("{code:?}")]).inc();
         METRICS.rpc_seconds.with_label_values(&[method]).observe(started.elapsed().as_secs_f64());
         response
+    }
+
+    /// Access is decided from the headers, so nothing is read from a caller who is turned away.
+    async fn admit(&self, mut request: Request<Body>) -> error::Result<Response<Body>> {
+        if let Some(right) = Right::needed_for(request.uri().path()) {
+            let pass = self.access.require(request.headers(), right).await?;
+            request.extensions_mut().insert(pass);
+        }
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        Ok(response)
     }
 
     /// Keeps gRPC health equal to readiness, for as long as it is polled.

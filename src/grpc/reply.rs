@@ -5,7 +5,10 @@
 use std::marker::PhantomData;
 
 use bytes::{BufMut, Bytes};
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{self, WireType},
+};
 use smallvec::SmallVec;
 use tonic::{
     Status,
@@ -35,16 +38,16 @@ impl Reply {
 
 /// `message`, encoded as field `number` of another.
 pub fn field(number: u32, message: &impl Message) -> Bytes {
-    let mut bytes = Vec::with_capacity(prost::encoding::message::encoded_len(number, message));
-    prost::encoding::message::encode(number, message, &mut bytes);
+    let mut bytes = Vec::with_capacity(encoding::message::encoded_len(number, message));
+    encoding::message::encode(number, message, &mut bytes);
     bytes.into()
 }
 
-/// As [`field`], for a string or a message that is already encoded, in parts.
-pub fn raw_field(number: u32, parts: &[&[u8]]) -> Bytes {
-    let mut bytes = Vec::new();
-    prost::encoding::bytes::encode(number, &parts.concat(), &mut bytes);
-    bytes.into()
+/// Appends field `number` of a message, whose value is another message that is already encoded, in parts.
+pub fn put_field(number: u32, parts: &[&[u8]], message: &mut Vec<u8>) {
+    encoding::encode_key(number, WireType::LengthDelimited, message);
+    encoding::encode_varint(parts.iter().map(|part| part.len() as u64).sum(), message);
+    parts.iter().for_each(|part| message.extend_from_slice(part));
 }
 
 pub struct Codec<Request>(PhantomData<Request>);

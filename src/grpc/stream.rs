@@ -7,13 +7,14 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
-use quick_cache::sync::Cache;
+use prost::Message;
+use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, sleep_until, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Status;
+use tonic::{Request, Status};
 
 use super::{
     access::Pass,
@@ -30,10 +31,13 @@ use crate::{
 
 pub const MAX_STREAMS: usize = 20_000;
 /// The size at which a message is full. It is small, because an idle stream keeps a buffer of that size.
-pub const MESSAGE_BYTES: usize = 8 << 10;
+pub const MESSAGE_BYTES: usize = 4 << 10;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const STALL_LIMIT: Duration = Duration::from_secs(30);
-const SHARED_BATCHES: usize = 64;
+/// A stream keeps its filter for life, so one with a large filter counts as several.
+const REQUEST_BYTES_PER_PLACE: usize = 2 << 10;
+const SHARED_BATCHES: usize = 128;
+const SHARED_BYTES: u64 = 8 << 20;
 
 pub type Replies = BoxStream<'static, Result<Reply, Status>>;
 
@@ -52,7 +56,17 @@ pub trait Topic: Send + Sync + 'static {
 }
 
 /// Batches by topic and by the revisions that they lead from and to.
-type Batches = Cache<(QueryId, Option<u64>, u64), Arc<[Bytes]>>;
+type Batches = Cache<(QueryId, Option<u64>, u64), Arc<[Bytes]>, BatchSize>;
+
+/// A batch keeps old encodings of nodes alive, so the cache is bounded in bytes as well as in number.
+#[derive(Clone)]
+struct BatchSize;
+
+impl<Key> Weighter<Key, Arc<[Bytes]>> for BatchSize {
+    fn weight(&self, _: &Key, batch: &Arc<[Bytes]>) -> u64 {
+        (batch.iter().map(Bytes::len).sum::<usize>() as u64).max(SHARED_BYTES / SHARED_BATCHES as u64)
+    }
+}
 
 pub struct Streams {
     reader: Arc<Reader>,
@@ -60,34 +74,56 @@ pub struct Streams {
     batches: Arc<Batches>,
 }
 
-impl Streams {
-    pub fn new(reader: Arc<Reader>) -> Self {
-        Self {
-            reader,
-            places: Arc::new(Semaphore::new(MAX_STREAMS)),
-            batches: Arc::new(Cache::new(SHARED_BATCHES)),
-        }
-    }
+/// What a subscriber asked for, whatever the topic.
+pub struct Terms {
+    pass: Pass,
+    allow_stale: bool,
+    min_interval: Duration,
+    places: u32,
+}
 
-    pub fn open<T: Topic>(
-        &self,
-        topic: T,
-        pass: Pass,
+impl Terms {
+    pub fn new(
+        request: &Request<impl Message>,
         allow_stale: bool,
         min_interval: Option<prost_types::Duration>,
-    ) -> Result<Replies> {
+    ) -> Result<Self> {
         let given = min_interval.unwrap_or_default();
         let min_interval = Duration::try_from(given).ok().filter(|interval| *interval <= HEARTBEAT);
-        let min_interval = min_interval
-            .ok_or_else(|| Error::invalid("min_interval", format!("{given} is not 0s to 10s")))?;
-        self.reader.read(allow_stale)?;
-        let place = Place::new(
-            self.places.clone().try_acquire_owned().map_err(|_| Error::TooManyStreams(MAX_STREAMS))?,
-        );
+        Ok(Self {
+            pass: request
+                .extensions()
+                .get()
+                .cloned()
+                .ok_or_else(|| Error::Forbidden("access was not checked".into()))?,
+            allow_stale,
+            min_interval: min_interval
+                .ok_or_else(|| Error::invalid("min_interval", format!("{given} is not 0s to 10s")))?,
+            places: 1 + (request.get_ref().encoded_len() / REQUEST_BYTES_PER_PLACE) as u32,
+        })
+    }
+}
+
+impl Streams {
+    pub fn new(reader: Arc<Reader>) -> Self {
+        // One shard, since a batch larger than its shard would not be kept.
+        let mut options = OptionsBuilder::new();
+        let options =
+            options.shards(1).estimated_items_capacity(SHARED_BATCHES).weight_capacity(SHARED_BYTES);
+        let options = options.build().expect("both capacities are set");
+        let batches =
+            Arc::new(Cache::with_options(options, BatchSize, Default::default(), Default::default()));
+        Self { reader, places: Arc::new(Semaphore::new(MAX_STREAMS)), batches }
+    }
+
+    pub fn open<T: Topic>(&self, topic: T, terms: Terms) -> Result<Replies> {
+        self.reader.read(terms.allow_stale)?;
+        let permit = self.places.clone().try_acquire_many_owned(terms.places);
+        let place = Place::new(permit.map_err(|_| Error::TooManyStreams(MAX_STREAMS))?);
 
         let (out, replies) = mpsc::channel(1);
-        let (reader, batches) = (self.reader.clone(), self.batches.clone());
-        let subscriber = Subscriber { topic, reader, batches, out, allow_stale, min_interval };
+        let subscriber =
+            Subscriber { topic, terms, reader: self.reader.clone(), batches: self.batches.clone(), out };
         // A task of its own, because nothing polls the reply stream of a client that has stopped reading.
         let task = tokio::spawn(async move {
             let _place = place;
@@ -96,7 +132,7 @@ impl Streams {
                 Err(error) = subscriber.run() => Status::from(error),
                 () = subscriber.out.closed() => Status::cancelled("the client has gone"),
                 () = subscriber.reader.shutdown.cancelled() => Error::ShuttingDown.into(),
-                error = pass.revoked() => error.into(),
+                error = subscriber.terms.pass.revoked() => error.into(),
             }
         });
         let end = task.map(|ended| Err(ended.unwrap_or_else(|panic| Status::internal(panic.to_string()))));
@@ -124,11 +160,10 @@ impl Drop for Place {
 
 struct Subscriber<T> {
     topic: T,
+    terms: Terms,
     reader: Arc<Reader>,
     batches: Arc<Batches>,
     out: mpsc::Sender<Reply>,
-    allow_stale: bool,
-    min_interval: Duration,
 }
 
 /// What the client has been told.
@@ -150,12 +185,12 @@ impl<T: Topic> Subscriber<T> {
             let (snapshot, stamp) = self.reader.read_stamped();
             let latest = T::part(&snapshot);
             drop(snapshot);
-            let stale = self.reader.describe(&stamp, self.allow_stale)?.stale;
+            let stale = self.reader.describe(&stamp, self.terms.allow_stale)?.stale;
             let trust_changed = sent.revision.is_some() && stale != sent.stale;
             let holding_back = Instant::now() < quiet_until && !trust_changed;
             if !holding_back {
                 if self.catch_up(&mut sent, latest, &stamp).await? {
-                    quiet_until = Instant::now() + self.min_interval;
+                    quiet_until = Instant::now() + self.terms.min_interval;
                 }
                 if trust_changed || heartbeat_due <= Instant::now() {
                     sent.stale = self.send(&stamp, &[], false, true).await?;
@@ -204,7 +239,7 @@ impl<T: Topic> Subscriber<T> {
             METRICS.slow_streams.inc();
             return Err(Error::TooSlow(STALL_LIMIT.as_secs()));
         };
-        let snapshot = self.reader.describe(stamp, self.allow_stale)?;
+        let snapshot = self.reader.describe(stamp, self.terms.allow_stale)?;
         let stale = snapshot.stale;
         // Both watches number these three fields alike.
         let head =

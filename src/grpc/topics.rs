@@ -9,7 +9,7 @@ use prost::Message;
 use super::{
     error::Result,
     page::QueryId,
-    reply::{ITEMS_FIELD, field, raw_field},
+    reply::{ITEMS_FIELD, field},
     stream::{MESSAGE_BYTES, Topic},
     wire::{self, View},
 };
@@ -22,8 +22,6 @@ use crate::{
         diff::{self, GroupChange},
     },
 };
-
-const REMOVED_NODES_FIELD: u32 = 5;
 
 pub struct GroupTopic {
     id: QueryId,
@@ -125,7 +123,11 @@ impl Topic for NodeTopic {
         let change = |(name, old, new): (&Text, _, _)| match (self.shown(old), self.shown(new)) {
             (old, new) if old == new => None,
             (_, Some(node)) => Some(node.clone()),
-            (_, None) => Some(raw_field(REMOVED_NODES_FIELD, &[name.as_bytes()])),
+            (_, None) => Some(
+                api::WatchNodesResponse { removed: vec![name.into()], ..Default::default() }
+                    .encode_to_vec()
+                    .into(),
+            ),
         };
         diff::differences(old, new).filter_map(change).collect()
     }

@@ -13,7 +13,7 @@ mod quota;
 
 pub use meta::{ListMeta, MAGIC, Status, WatchEvent, unwrap_envelope};
 pub use node::{Node, node_patch};
-pub use object::{Decoded, decode};
+pub use object::decode;
 pub use pod::{Conversion, Pod};
 pub use quota::{Quota, QuotaList};
 

@@ -1,7 +1,6 @@
 //! The one stream of changes that every source produces and the context consumes.
 
 use std::{
-    fmt,
     sync::Arc,
     time::{Instant, SystemTime},
 };
@@ -20,10 +19,10 @@ pub enum Change {
         kind: Kind,
         nameless: usize,
     },
-    /// By this signal, all that happened before the moment has been sent.
-    Confirmed(Signal, Moment),
-    /// By this signal, changes may be going unseen until the next confirmation.
-    Failed(Signal, String),
+    /// All that happened to the kind before the moment has been sent.
+    Confirmed(Kind, Moment),
+    /// Changes to the kind may be going unseen, until its next confirmation.
+    Failed(Kind, String),
     /// All node changes up to this resource version have been sent.
     NodesSeenUpTo(u64),
     Version(KubeVersion),
@@ -49,27 +48,6 @@ impl Kind {
         match self {
             Self::Node => "nodes",
             Self::Pod => "pods",
-        }
-    }
-}
-
-/// A way of knowing that one kind is current.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Watch(Kind),
-    Probe(Kind),
-}
-
-impl Signal {
-    pub const ALL: [Self; 4] =
-        [Self::Watch(Kind::Node), Self::Watch(Kind::Pod), Self::Probe(Kind::Node), Self::Probe(Kind::Pod)];
-}
-
-impl fmt::Display for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Watch(kind) => write!(f, "watching {}", kind.plural()),
-            Self::Probe(kind) => write!(f, "probing {}", kind.plural()),
         }
     }
 }

@@ -19,7 +19,7 @@ mod text;
 mod version;
 
 pub use candidate::{AffinityTerm, Candidate};
-pub use change::{Change, Kind, Moment, Object, Signal};
+pub use change::{Change, Kind, Moment, Object};
 pub use edit::NodeEdit;
 pub use inventory::{CapacityType, Inventory};
 pub use labels::Labels;

@@ -111,15 +111,12 @@ struct Fitter<'a> {
 
 impl<'a> Fitter<'a> {
     fn new(snapshot: &Snapshot, candidate: &'a Candidate) -> Self {
+        let listed = snapshot.totals.all().capacity;
         let may_be_dynamic = |name: &ResourceName| {
-            let advertises = |entry: &NodeEntry| entry.node().allocatable.get(name) > 0;
-            let mut others = snapshot.nodes.values().filter(|entry| !advertises(entry));
-            snapshot.version >= KubeVersion::V1_36
-                && name.is_device()
-                && (snapshot.totals.all().allocatable.get(name) == 0
-                    || others.any(|entry| entry.usage.requested.get(name) > 0))
+            snapshot.version >= KubeVersion::V1_36 && name.is_device() && listed.get(name) == 0
         };
-        let needs = candidate.requests.iter().map(|(name, amount)| (name, saturate(amount))).collect_vec();
+        let needs = candidate.requests.iter().map(|(name, amount)| (name, saturate(amount)));
+        let (dynamic, needs): (Vec<_>, _) = needs.partition(|(name, _)| may_be_dynamic(name));
         Self {
             candidate,
             passes_cordon: candidate.tolerates(&Taint::new(Taint::UNSCHEDULABLE, "", Effect::NoSchedule)),
@@ -128,14 +125,14 @@ impl<'a> Fitter<'a> {
             } else {
                 i64::MAX
             },
-            dynamic: needs.iter().map(|(name, _)| name.clone()).filter(may_be_dynamic).collect(),
+            dynamic: dynamic.into_iter().map(|(name, _)| name).collect(),
             needs,
         }
     }
 
     fn unchecked(&self) -> Vec<String> {
         let note =
-            |name| format!("{name}: dynamic resource allocation may provide it on nodes that do not list it");
+            |name| format!("{name}: dynamic resource allocation may provide it, though no node lists it");
         self.candidate.unchecked.iter().cloned().chain(self.dynamic.iter().map(note)).collect()
     }
 
@@ -146,15 +143,13 @@ impl<'a> Fitter<'a> {
             reject(obstacle);
             return (0, 0);
         }
-        let if_empty = self.room(node, &node.allocatable, |_| {});
+        let if_empty = self.room(&node.allocatable, |_| {});
         match self.obstacle_of_pods(entry) {
             Some(obstacle) => {
                 reject(obstacle);
                 (0, if_empty)
             }
-            None => {
-                (self.room(node, &entry.free, |name| reject(Obstacle::Insufficient(name.clone()))), if_empty)
-            }
+            None => (self.room(&entry.free, |name| reject(Obstacle::Insufficient(name.clone()))), if_empty),
         }
     }
 
@@ -188,17 +183,13 @@ impl<'a> Fitter<'a> {
     }
 
     /// The copies that fit in `free`. `short` hears of each resource that is too little for one.
-    fn room(&self, node: &Node, free: &Resources, mut short: impl FnMut(&ResourceName)) -> i64 {
-        let is_checked = |name| !self.dynamic.contains(name) || node.allocatable.get(name) > 0;
-        self.needs.iter().filter(|(name, _)| is_checked(name)).fold(
-            self.max_per_node,
-            |copies, (name, need)| {
-                let room = saturate(free.get(name)).max(0) / need;
-                if room == 0 {
-                    short(name);
-                }
-                copies.min(room)
-            },
-        )
+    fn room(&self, free: &Resources, mut short: impl FnMut(&ResourceName)) -> i64 {
+        self.needs.iter().fold(self.max_per_node, |copies, (name, need)| {
+            let room = saturate(free.get(name)).max(0) / need;
+            if room == 0 {
+                short(name);
+            }
+            copies.min(room)
+        })
     }
 }

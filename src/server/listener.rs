@@ -1,6 +1,16 @@
 //! Accepting gRPC connections, and draining them at shutdown.
 
-use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -23,6 +33,7 @@ const BACKLOG: u32 = 16_384;
 /// File descriptors that clients may not take, so that the watches, probes and metrics go on working.
 const RESERVED_DESCRIPTORS: u64 = 96;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const UNUSED_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -98,7 +109,9 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
 
 pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shutdown: CancellationToken) {
-    let service = service_fn(move |request| {
+    let was_called = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        was_called.store(true, Ordering::Relaxed);
         let services = services.clone();
         async move { Ok::<_, Infallible>(services.call(request.map(Body::new)).await) }
     });
@@ -113,8 +126,18 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
         .max_send_buf_size(64 << 10)
         .serve_connection(TokioIo::new(io), service);
     let mut connection = pin!(connection);
-    if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+    // hyper's pings begin only after the client's preface, so a peer that vanishes before that would stay for ever.
+    let unused = async {
+        sleep(UNUSED_TIMEOUT).await;
+        !was_called.load(Ordering::Relaxed)
+    };
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        true = unused => {}
+        () = shutdown.cancelled() => {}
     }
+    connection.as_mut().graceful_shutdown();
+    // A call that slipped in meanwhile may go on.
+    while timeout(PING_TIMEOUT, connection.as_mut()).await.is_err() && was_called.load(Ordering::Relaxed) {}
 }

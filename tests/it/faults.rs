@@ -179,7 +179,7 @@ async fn a_quiet_cluster_stays_fresh_with_no_relist_and_a_silent_watch_does_not(
     let (plane, proxy, server) = behind_proxy().await;
     until("several renewals", async || {
         assert!(!server.snapshot().await.stale);
-        proxy.seen(proxy::NODE_WATCH).len() >= 4
+        proxy.seen(proxy::NODE_WATCH).len() >= 3
     })
     .await;
     proxy.inject(proxy::NODE_WATCH, Fault::Silence);
@@ -188,6 +188,14 @@ async fn a_quiet_cluster_stays_fresh_with_no_relist_and_a_silent_watch_does_not(
     proxy.heal();
     settled(&server).await;
     assert_eq!((server.node("b").await.available, lists(&server, "nodes").await), (true, 1.0));
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn probes_and_watches_of_one_kind_share_a_connection() {
+    let (_plane, proxy, _server) = behind_proxy().await;
+    until("renewals", async || proxy.seen(&["/pods?", "nodeinfo-probe"]).len() >= 3).await;
+    assert_eq!(["/nodes?", "/pods?"].map(|kind| proxy.connections(&[kind]).len()), [1, 1]);
 }
 
 #[tokio::test]

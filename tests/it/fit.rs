@@ -92,6 +92,14 @@ async fn from_1_36_a_device_that_no_node_lists_is_unchecked_and_not_impossible()
         let reply = Server::of(&objects, "").await.fit(&wanting(gpus(1)), &[]).await;
         assert_eq!((reply.replicas, reply.unchecked.len()), (replicas, unchecked), "{version}");
     }
+    let kubelet = json!({ "status": { "nodeInfo": { "kubeletVersion": "v1.36.0" } } });
+    let objects = [
+        node("cpu", kubelet),
+        node("gpu", offering(json!({ GPU: 2 }))),
+        node("lost", Null),
+        pod("p", "lost", gpus(1), Null),
+    ];
+    assert_eq!(Server::of(&objects, "").await.fit(&wanting(gpus(1)), &[]).await.replicas, 2);
 }
 
 #[tokio::test]

@@ -1,14 +1,14 @@
 //! CheckFit's question and answer on the wire.
 
 use super::{
-    request::{effect, enumerator, label_key},
+    request::{effect, enumerator},
     resources,
 };
 use crate::{
     api::{self, check_fit_request, rejection::Kind, toleration::Operator},
     context::NodeEntry,
     grpc::error::{Error, Result},
-    k8s::manifest,
+    k8s::manifest::{self, label_key},
     model::{Candidate, ResourceList, Text, Toleration, saturate},
     query::fit::{Answer, Obstacle, Rejected},
 };
@@ -45,7 +45,7 @@ fn toleration((index, given): (usize, &api::Toleration)) -> Result<Toleration> {
 }
 
 pub fn topology_key(key: &str) -> Result<Option<Text>> {
-    (!key.is_empty()).then(|| label_key("topology_key", key)).transpose()
+    Ok((!key.is_empty()).then(|| label_key("topology_key", key)).transpose()?)
 }
 
 pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {

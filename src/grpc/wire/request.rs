@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     api,
     grpc::error::{Error, Result},
-    model::{
-        Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, quoted,
-        selector::{Target, is_label_key},
-    },
+    k8s::manifest::label_key,
+    model::{Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, quoted, selector::Target},
     query::Filter,
 };
 
@@ -27,11 +25,6 @@ pub(super) fn effect(field: &str, number: i32) -> Result<Option<Effect>> {
         api::TaintEffect::PreferNoSchedule => Some(Effect::PreferNoSchedule),
         api::TaintEffect::NoExecute => Some(Effect::NoExecute),
     })
-}
-
-pub(super) fn label_key(field: &str, key: &str) -> Result<Text> {
-    let key_text = is_label_key(key).then(|| key.into());
-    key_text.ok_or_else(|| Error::invalid(field, format_args!("{} is not a valid key", quoted(key))))
 }
 
 pub fn filter(filter: &Option<api::NodeFilter>) -> Result<Filter> {

@@ -3,37 +3,42 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use itertools::Itertools;
 use prost::Message;
 
 use super::{free, member, resources};
 use crate::{
     api::{self, tenant_quota::State},
     context::{Counts, Group, NodeEntry, RatedNode, Snapshot, Summary, Totals},
-    grpc::reply::{ITEMS_FIELD, raw_field},
+    grpc::reply::{ITEMS_FIELD, put_field},
     model::{ResourceName, TenantQuota, Text, saturate},
 };
 
 /// Every group as fields of a reply. Only those that changed since they were last asked for are encoded.
 pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Bytes {
-    let fields = snapshot.groups.iter().zip(snapshot.rosters.values()).map(|((id, group), roster)| {
+    let mut fields = Vec::new();
+    for ((id, group), roster) in snapshot.groups.iter().zip(snapshot.rosters.values()) {
         let encode_members = || members(roster.members.values().map(|member| &*member.0));
         let members = with_members.then(|| &roster.encoded.get_or_init(0, encode_members)[..]);
-        group_field(id, group, members.unwrap_or_default())
-    });
-    fields.collect_vec().concat().into()
+        let totals = group.encoded.get_or_init(0, || without_members(id, group));
+        put_field(ITEMS_FIELD, &[totals, members.unwrap_or_default()], &mut fields);
+    }
+    fields.into()
 }
 
-pub fn partial_groups(groups: Vec<(&Text, Group, Vec<&NodeEntry>)>, with_members: bool) -> Bytes {
-    let fields = groups.iter().map(|(id, group, entries)| {
+pub fn partial_groups<'a>(
+    groups: impl Iterator<Item = (&'a Text, Group, Vec<&'a NodeEntry>)>,
+    with_members: bool,
+) -> Bytes {
+    let mut fields = Vec::new();
+    for (id, group, entries) in groups {
         let members = with_members.then(|| members(entries.iter().map(|entry| &*entry.rated)));
-        group_field(id, group, &members.unwrap_or_default())
-    });
-    fields.collect_vec().concat().into()
+        put_field(ITEMS_FIELD, &[&without_members(id, &group), &members.unwrap_or_default()], &mut fields);
+    }
+    fields.into()
 }
 
-fn group_field(id: &Text, group: &Group, members: &[u8]) -> Bytes {
-    let encode = || api::NodeGroup {
+fn without_members(id: &Text, group: &Group) -> Bytes {
+    let group = api::NodeGroup {
         id: id.into(),
         taints: group.taints.keys().map(Into::into).collect(),
         counts: Some(group.totals.counts.into()),
@@ -41,7 +46,7 @@ fn group_field(id: &Text, group: &Group, members: &[u8]) -> Bytes {
         available: summary(&group.totals.available),
         members: Vec::new(),
     };
-    raw_field(ITEMS_FIELD, &[group.encoded.get_or_init(0, || encode().encode_to_vec().into()), members])
+    group.encode_to_vec().into()
 }
 
 fn members<'a>(nodes: impl Iterator<Item = &'a RatedNode>) -> Bytes {

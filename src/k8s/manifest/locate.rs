@@ -5,6 +5,12 @@ use serde_json::Value;
 
 use super::{FieldError, join};
 
+/// Two are enough to refuse a manifest, and a few more describe it.
+const MAX_TEMPLATES: usize = 100;
+/// Far more than any real kind needs. Every message about the pod repeats its path.
+const MAX_PATH_BYTES: usize = 200;
+const HOLD_NO_SPEC: [&str; 4] = ["metadata", "status", "data", "stringData"];
+
 pub struct Template<'a> {
     pub spec: &'a Value,
     pub path: String,
@@ -42,8 +48,7 @@ fn search<'a>(
     parents: &mut Vec<(String, &'a Value)>,
     found: &mut Vec<Template<'a>>,
 ) {
-    // Two are enough to refuse the manifest, and a few more to describe it.
-    if found.len() > 100 {
+    if found.len() == MAX_TEMPLATES || path.len() > MAX_PATH_BYTES {
         return;
     }
     match value {
@@ -54,7 +59,7 @@ fn search<'a>(
         }
         Value::Object(fields) => {
             parents.push((path.clone(), value));
-            for (key, inner) in fields.iter().filter(|(key, _)| may_lead_to_spec(key)) {
+            for (key, inner) in fields.iter().filter(|(key, _)| !HOLD_NO_SPEC.contains(&key.as_str())) {
                 search(inner, join(&path, key), parents, found);
             }
             parents.pop();
@@ -66,9 +71,4 @@ fn search<'a>(
         }
         _ => {}
     }
-}
-
-/// No field has a long name, and passing over those that do keeps paths short.
-fn may_lead_to_spec(key: &str) -> bool {
-    key.len() <= 63 && !matches!(key, "metadata" | "status" | "data" | "stringData")
 }

@@ -9,15 +9,19 @@ mod unchecked;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::{placement::toleration, requests::requested_quantity};
+pub use self::{
+    placement::{label_key, toleration},
+    requests::requested_quantity,
+};
 use super::{FieldError, pod::PodSpec};
 use crate::model::{Candidate, Text};
 
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 100_000;
 const MAX_ALIAS_EVENTS: usize = 10_000;
-/// Each of these is checked against every node.
+/// Each of these is checked against every node, or added to every other.
 const MAX_CONSTRAINTS: usize = 1000;
+const MAX_UNCHECKED: usize = 100;
 
 pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     let documents = documents(text)?;
@@ -25,6 +29,10 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     let path = &template.path;
     let mut unchecked = spelling::check(&template)?;
     unchecked.extend(unchecked::constraints(&template));
+    if unchecked.len() > MAX_UNCHECKED {
+        let rest = unchecked.split_off(MAX_UNCHECKED);
+        unchecked.push(format!("and {} more", rest.len()));
+    }
 
     let spec: PodSpec = typed(template.spec, path)?;
     let mut candidate = Candidate {
@@ -36,6 +44,10 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     if template.kind == "DaemonSet" {
         candidate.run_as_daemon(spec.host_network);
     }
+    let containers =
+        spec.init_containers.iter().chain(&spec.containers).map(|container| &container.resources);
+    let sizes = containers.chain([&spec.resources]).map(|each| 1 + each.requests.len() + each.limits.len());
+    within_limit(sizes.sum::<usize>() + spec.overhead.len(), "containers, requests and limits")?;
     candidate.requests = requests::after_defaulting(spec, path)?;
     admit(candidate)
 }
@@ -44,12 +56,15 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
 pub fn admit(mut candidate: Candidate) -> Result<Candidate, FieldError> {
     let terms = candidate.affinity.iter().flatten().map(|term| term.labels.0.len() + term.names.0.len());
     let others = [candidate.tolerations.len(), candidate.node_selector.len(), candidate.host_ports.len()];
-    if terms.chain(others).sum::<usize>() + candidate.requests.extended().len() > MAX_CONSTRAINTS {
-        let kinds = "tolerations, selectors, affinity expressions, host ports and resources";
-        return Err(FieldError::new("spec", format_args!("has more than {MAX_CONSTRAINTS} {kinds}")));
-    }
+    let count = terms.chain(others).sum::<usize>() + candidate.requests.extended().len();
+    within_limit(count, "tolerations, selectors, affinity expressions, host ports and resources")?;
     candidate.add_default_tolerations();
     Ok(candidate)
+}
+
+fn within_limit(count: usize, what: &str) -> Result<(), FieldError> {
+    let refusal = || FieldError::new("spec", format_args!("has more than {MAX_CONSTRAINTS} {what}"));
+    (count <= MAX_CONSTRAINTS).then_some(()).ok_or_else(refusal)
 }
 
 /// JSON is YAML, so one parser reads both.

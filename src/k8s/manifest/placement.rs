@@ -9,9 +9,11 @@ use crate::{
     k8s::meta::nullable,
     model::{
         self, AffinityTerm, Candidate, Effect, Selector, Text, quoted,
-        selector::{Requirement, Test},
+        selector::{Requirement, Test, is_label_key},
     },
 };
+
+const TERMS: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -100,13 +102,14 @@ impl Placement {
         let tolerations = self.tolerations.iter().enumerate();
         let tolerations =
             tolerations.map(|(at, each)| each.to_model(&join(path, format_args!("tolerations[{at}]"))));
-        let label =
-            |(key, value): (_, &Option<String>)| (Text::new(key), Text::new(value.as_deref().unwrap_or("")));
-        let terms = self.affinity.node.required.as_ref().map(|selector| &selector.node_selector_terms);
+        let label = |(key, value): (&String, &Option<String>)| {
+            Ok((label_key(&join(path, "nodeSelector"), key)?, Text::new(value.as_deref().unwrap_or(""))))
+        };
+        let required = self.affinity.node.required.as_ref();
         Ok(Candidate {
             tolerations: tolerations.collect::<Result<_, _>>()?,
-            node_selector: self.node_selector.iter().map(label).collect(),
-            affinity: terms.map(|terms| terms.iter().filter_map(Term::to_model).collect()),
+            node_selector: self.node_selector.iter().map(label).collect::<Result<_, _>>()?,
+            affinity: required.map(|selector| selector.to_model(&join(path, TERMS))).transpose()?,
             ..Candidate::default()
         })
     }
@@ -143,28 +146,61 @@ pub fn toleration(
     Ok(model::Toleration { key: Text::non_empty(key), value: (!exists).then(|| value.into()), effect })
 }
 
+pub fn label_key(path: &str, key: &str) -> Result<Text, FieldError> {
+    let refusal = || FieldError::new(path, format_args!("{} is not a valid key", quoted(key)));
+    is_label_key(key).then(|| key.into()).ok_or_else(refusal)
+}
+
+impl NodeSelector {
+    fn to_model(&self, path: &str) -> Result<Vec<AffinityTerm>, FieldError> {
+        if self.node_selector_terms.is_empty() {
+            return Err(FieldError::new(path, "must have at least one term"));
+        }
+        let terms = self.node_selector_terms.iter().enumerate();
+        terms.filter_map(|(at, term)| term.to_model(&format!("{path}[{at}]")).transpose()).collect()
+    }
+}
+
 impl Term {
-    /// `None` for a term that kube-scheduler matches to no node: an empty one, or one that it cannot parse.
-    fn to_model(&self) -> Option<AffinityTerm> {
-        let labels = self.match_expressions.iter().map(|expression| expression.requirement(&expression.key));
-        let names = self.match_fields.iter().map(|expression| expression.requirement("metadata.name"));
-        let [labels, names] = [labels.collect::<Option<_>>()?, names.collect::<Option<_>>()?].map(Selector);
-        (!labels.is_empty() || !names.is_empty()).then_some(AffinityTerm { labels, names })
+    /// `None` for a term that is admitted and matches no node: an empty one, or one with a bound that is no number.
+    fn to_model(&self, path: &str) -> Result<Option<AffinityTerm>, FieldError> {
+        let labels = self.match_expressions.iter().enumerate().map(|(at, expression)| {
+            let path = format!("{path}.matchExpressions[{at}]");
+            let key = label_key(&path, &expression.key)?;
+            Ok(expression.test(&path)?.map(|test| Requirement { key, test }))
+        });
+        let names = self.match_fields.iter().enumerate().map(|(at, expression)| {
+            let path = format!("{path}.matchFields[{at}]");
+            if !matches!((&expression.operator, expression.values.len()), (Operator::In | Operator::NotIn, 1))
+            {
+                return Err(FieldError::new(path, "must be In or NotIn, with one value"));
+            }
+            Ok(expression.test(&path)?.map(|test| Requirement { key: Text::default(), test }))
+        });
+        let labels: Option<Vec<_>> = labels.collect::<Result<_, FieldError>>()?;
+        let term = labels.zip(names.collect::<Result<_, _>>()?);
+        let term =
+            term.map(|(labels, names)| AffinityTerm { labels: Selector(labels), names: Selector(names) });
+        Ok(term.filter(|term| !term.labels.is_empty() || !term.names.is_empty()))
     }
 }
 
 impl<Key> Expression<Key> {
-    fn requirement(&self, key: &str) -> Option<Requirement> {
+    fn test(&self, path: &str) -> Result<Option<Test>, FieldError> {
         let set = || self.values.iter().map(Text::new).collect();
-        let test = match (&self.operator, &self.values[..]) {
-            (Operator::In, [_, ..]) => Test::In(set()),
-            (Operator::NotIn, [_, ..]) => Test::NotIn(set()),
-            (Operator::Exists, []) => Test::Exists,
-            (Operator::DoesNotExist, []) => Test::DoesNotExist,
-            (Operator::Gt, [bound]) => Test::GreaterThan(bound.parse().ok().filter(|bound| *bound >= 0)?),
-            (Operator::Lt, [bound]) => Test::LessThan(bound.parse().ok().filter(|bound| *bound >= 0)?),
-            _ => return None,
-        };
-        Some(Requirement { key: key.into(), test })
+        let number = |bound: &String| bound.parse().ok().filter(|bound| *bound >= 0);
+        let needs =
+            |values| Err(FieldError::new(join(path, "values"), format_args!("this operator takes {values}")));
+        match (&self.operator, &self.values[..]) {
+            (Operator::In | Operator::NotIn, []) => needs("at least one"),
+            (Operator::In, _) => Ok(Some(Test::In(set()))),
+            (Operator::NotIn, _) => Ok(Some(Test::NotIn(set()))),
+            (Operator::Exists, []) => Ok(Some(Test::Exists)),
+            (Operator::DoesNotExist, []) => Ok(Some(Test::DoesNotExist)),
+            (Operator::Exists | Operator::DoesNotExist, _) => needs("none"),
+            (Operator::Gt, [bound]) => Ok(number(bound).map(Test::GreaterThan)),
+            (Operator::Lt, [bound]) => Ok(number(bound).map(Test::LessThan)),
+            (Operator::Gt | Operator::Lt, _) => needs("exactly one"),
+        }
     }
 }

@@ -91,6 +91,36 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
 }
 
 #[test]
+fn node_affinity_that_the_api_server_would_refuse_is_refused() {
+    for (terms, place) in [
+        ("", ": "),
+        ("{matchExpressions: [{key: a, operator: In}]}", "[0].matchExpressions[0].values: "),
+        (
+            "{}, {matchExpressions: [{key: a, operator: Exists, values: [b]}]}",
+            "[1].matchExpressions[0].values: ",
+        ),
+        ("{matchExpressions: [{key: a, operator: Gt, values: []}]}", "[0].matchExpressions[0].values: "),
+        ("{matchExpressions: [{key: a b, operator: Exists}]}", "[0].matchExpressions[0]: "),
+        ("{matchFields: [{key: metadata.name, operator: In, values: [a, b]}]}", "[0].matchFields[0]: "),
+    ] {
+        let required =
+            format!("requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{terms}]}}");
+        let message = refusal(&with_spec(&format!("affinity: {{nodeAffinity: {{{required}}}}}")));
+        assert!(message.contains(&format!(".nodeSelectorTerms{place}")), "{terms}: {message}");
+    }
+}
+
+#[test]
+fn the_work_and_the_answer_stay_small_whatever_the_manifest() {
+    assert!(
+        refusal(&with_spec(&format!("initContainers: [{}]", ["{}"; 1000].join(","))))
+            .contains("more than 1000 containers")
+    );
+    let unknown: Vec<_> = (0..150).map(|index| format!("future{index}: 1")).collect();
+    assert_eq!(parse(&with_spec(&unknown.join(","))).unwrap().unchecked[100..], ["and 50 more"]);
+}
+
+#[test]
 fn there_must_be_exactly_one_pod_with_containers() {
     for manifest in ["", "# nothing", "words", "kind: Pod\nspec: {}", "containers: []", "containers:"] {
         assert!(refusal(manifest).starts_with("containers: "), "{manifest}");

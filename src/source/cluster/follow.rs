@@ -1,76 +1,120 @@
-//! The list and watch loop for one kind.
+//! The loop that keeps one kind current, and decides what each failure calls for.
 //!
-//! A quiet watch sends nothing, so watches are short, and ending on time is their sign of life.
+//! A quiet watch sends nothing, so watches are short and ending on time is their sign of life. They end on time
+//! with etcd down or restored too, so the data is confirmed only by a probe after each.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::TryStreamExt;
-use k8s_openapi::apimachinery::pkg::version::Info;
-use kube::api::WatchParams;
-use prost::Message;
-use tokio::time::Instant;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::sync::watch;
 
-use super::{
-    Cluster, Fault, backoff, collection, field_selector, framing,
-    list::{self, ListFrom},
-    probe,
-};
+use super::{Collection, Fault, list::ListFrom};
 use crate::{
-    apiserver::{ApiError, within},
-    k8s::{self, Conversion, Status, WatchEvent},
+    apiserver::ApiError,
     metrics::METRICS,
-    model::{Change, Kind, KubeVersion, Moment, Signal, quoted},
+    model::{Change, Moment},
 };
 
 const WATCH_SECONDS: u32 = 10;
-/// The watch after a list or a failure. It replays old changes, so only its end shows that we are current.
+/// For the watch after a failure, so that the data is fresh again soon.
 const CATCH_UP_SECONDS: u32 = 1;
-const OVERRUN: Duration = Duration::from_secs(5);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const VERSION_TOO_LARGE: &str = "Too large resource version";
 
 struct Follower<'a> {
-    cluster: &'a Cluster,
-    kind: Kind,
-    conversion: Conversion,
-    /// The last resource version seen, which is empty before the first list.
-    version: String,
+    collection: Collection,
+    /// Tells the loops of all kinds that etcd went back in time.
+    restores: &'a watch::Sender<()>,
     must_list: Option<ListFrom>,
-    caught_up: bool,
+    /// Whether the last round confirmed the data.
+    is_current: bool,
+    /// Whether a watch or a connection has broken since then.
+    lost_contact: bool,
+    /// What the last probe returned. Each kind has its own, since kinds may live in different etcds.
+    probed_version: Option<u64>,
 }
 
-pub(super) async fn run(cluster: &Cluster, kind: Kind) {
-    let conversion = Conversion { managed_label: cluster.managed_label.clone(), ..Conversion::default() };
-    let must_list = Some(ListFrom::Cache);
-    let mut follower =
-        Follower { cluster, kind, conversion, version: String::new(), must_list, caught_up: false };
-    let (mut restores, mut pauses) = (cluster.restores.subscribe(), backoff());
+pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
+    let (kind, feed, must_list) = (collection.kind, collection.feed.clone(), Some(ListFrom::Cache));
+    let mut follower = Follower {
+        collection,
+        restores,
+        must_list,
+        is_current: false,
+        lost_contact: false,
+        probed_version: None,
+    };
+    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
+    let backoff = backoff.with_max_delay(Duration::from_secs(5)).without_max_times();
+    let (mut restored, mut pauses) = (restores.subscribe(), backoff.build());
     loop {
         let outcome = tokio::select! {
             biased;
-            _ = restores.changed() => Err(Fault::Restored),
-            outcome = follower.step() => outcome,
+            _ = restored.changed() => Err(Fault::Restored),
+            outcome = follower.round() => outcome,
         };
-        match outcome {
-            Ok(()) => pauses = backoff(),
-            Err(fault) => {
-                follower.plan_recovery(&fault);
-                cluster.report_and_pause(Signal::Watch(kind), &fault, &mut pauses).await;
-            }
-        }
+        let Err(fault) = outcome else {
+            pauses = backoff.build();
+            continue;
+        };
+        follower.plan_recovery(&fault);
+        METRICS.source_failures.with_label_values(&[kind.plural()]).inc();
+        feed.send(Change::Failed(kind, fault.to_string())).await;
+        let asked = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
+        let pause = pauses.next().unwrap_or_default() + asked.unwrap_or_default().min(MAX_RETRY_AFTER);
+        tracing::warn!(cause = %fault, retry_in = ?pause, "following {} failed", kind.plural());
+        tokio::time::sleep(pause).await;
     }
 }
 
 impl Follower<'_> {
-    async fn step(&mut self) -> Result<(), Fault> {
-        if !self.caught_up {
-            // An API server that was away may be back with another history, which a resumed watch would hide.
-            probe::check(self.cluster, self.kind).await.inspect_err(|_| self.relist())?;
+    /// One watch and one probe, after whatever the last failure calls for.
+    async fn round(&mut self) -> Result<(), Fault> {
+        if !self.is_current {
+            self.probe().await?;
         }
         if let Some(from) = self.must_list {
-            self.list(from).await?;
+            let (is_first, started) = (self.collection.version.is_empty(), Moment::now());
+            self.collection.list(from).await?;
+            self.must_list = None;
+            // After a failure the API server's cache may trail, so then only a watch can show that we are current.
+            if is_first {
+                self.confirm(started).await;
+            }
         }
-        self.watch(if self.caught_up { WATCH_SECONDS } else { CATCH_UP_SECONDS }).await
+        let seconds = if self.is_current { WATCH_SECONDS } else { CATCH_UP_SECONDS };
+        let ended_busy = self.collection.watch(seconds).await.inspect_err(|_| self.lost_contact = true)?;
+        // A watch ends on time even in the middle of a backlog.
+        if ended_busy && self.collection.version_number() < self.probed_version {
+            return Err(Fault::Backlog);
+        }
+        let ended = Moment::now();
+        self.probe().await?;
+        self.confirm(ended).await;
+        Ok(())
+    }
+
+    async fn probe(&mut self) -> Result<(), Fault> {
+        let version = self.collection.probe().await.inspect_err(|error| {
+            // An API server that was away may be back with another history, which a resumed watch would hide.
+            if self.lost_contact {
+                self.relist();
+            }
+            self.lost_contact |= error.code().is_none();
+        })?;
+        let seen = self.collection.version_number().max(self.probed_version);
+        let is_noticed = self.must_list == Some(ListFrom::Storage);
+        if version.is_some() && version < seen && !is_noticed {
+            self.restores.send_replace(());
+            return Err(Fault::Restored);
+        }
+        self.probed_version = version;
+        Ok(())
+    }
+
+    async fn confirm(&mut self, moment: Moment) {
+        (self.is_current, self.lost_contact) = (true, false);
+        self.collection.feed.send(Change::Confirmed(self.collection.kind, moment)).await;
     }
 
     fn relist(&mut self) {
@@ -78,7 +122,7 @@ impl Follower<'_> {
     }
 
     fn plan_recovery(&mut self, fault: &Fault) {
-        self.caught_up = false;
+        self.is_current = false;
         match fault {
             Fault::Restored => self.must_list = Some(ListFrom::Storage),
             // The API server does not have our version yet, and after a restore it never will.
@@ -91,87 +135,7 @@ impl Follower<'_> {
             Fault::Nameless | Fault::Api(ApiError::Status { code: 410, .. } | ApiError::Malformed(_)) => {
                 self.relist()
             }
-            Fault::Api(_) | Fault::EndedEarly => {}
+            Fault::Api(_) | Fault::EndedEarly | Fault::Backlog => {}
         }
-    }
-
-    async fn list(&mut self, from: ListFrom) -> Result<(), Fault> {
-        if self.kind == Kind::Pod {
-            self.read_server_version().await?;
-        }
-        let started = Moment::now();
-        let version = list::read(self.cluster, self.kind, from, &self.version, &self.conversion).await?;
-        self.must_list = None;
-        self.advance(version).await;
-        self.confirm(started).await;
-        Ok(())
-    }
-
-    async fn read_server_version(&mut self) -> Result<(), ApiError> {
-        let mut request = http::Request::new(Vec::new());
-        *request.uri_mut() = http::Uri::from_static("/version");
-        let info: Info = within(OVERRUN, self.cluster.api.json(request)).await?;
-        self.conversion.version = KubeVersion::parse(&info.git_version).unwrap_or_default();
-        self.cluster.feed.send(Change::Version(self.conversion.version)).await;
-        Ok(())
-    }
-
-    async fn watch(&mut self, seconds: u32) -> Result<(), Fault> {
-        let params = WatchParams { field_selector: field_selector(self.kind), ..WatchParams::default() }
-            .timeout(seconds);
-        let request = collection(self.kind).watch(&params, &self.version).map_err(ApiError::from)?;
-        let (started, length) = (Instant::now(), Duration::from_secs(seconds.into()));
-        let events = async {
-            let mut frames = framing::watch_frames(self.cluster.api.protobuf(request).await?);
-            while let Some(frame) = frames.try_next().await? {
-                self.handle(frame).await?;
-            }
-            Ok(())
-        };
-        let silent = Fault::Api(ApiError::Silent(length + OVERRUN));
-        tokio::time::timeout(length + OVERRUN, events).await.unwrap_or(Err(silent))?;
-        if started.elapsed() < length.mul_f32(0.9) {
-            return Err(Fault::EndedEarly);
-        }
-        self.caught_up = true;
-        self.confirm(Moment::now()).await;
-        Ok(())
-    }
-
-    async fn handle(&mut self, frame: Bytes) -> Result<(), Fault> {
-        let event = WatchEvent::decode(frame).map_err(ApiError::from)?;
-        let object = k8s::unwrap_envelope(event.object.raw).ok_or(Fault::Nameless)?;
-        let change = match &*event.kind {
-            "ADDED" | "MODIFIED" => Some(Change::Apply as fn(_) -> _),
-            "DELETED" => Some(Change::Delete as fn(_) -> _),
-            "BOOKMARK" => None,
-            "ERROR" => return Err(Status::decode(object).map_or_else(ApiError::from, ApiError::from).into()),
-            other => return Err(ApiError::Malformed(format!("unknown event type {}", quoted(other))).into()),
-        };
-        let decoded = k8s::decode(self.kind, &object, &self.conversion);
-        if let Some(change) = change {
-            METRICS.events.with_label_values(&[self.kind.plural()]).inc();
-            list::log_problem(self.kind, &decoded);
-            self.cluster.feed.send(change(decoded.object.ok_or(Fault::Nameless)?)).await;
-        }
-        if !decoded.resource_version.is_empty() {
-            self.advance(decoded.resource_version).await;
-        }
-        if self.caught_up {
-            self.confirm(Moment::now()).await;
-        }
-        Ok(())
-    }
-
-    async fn advance(&mut self, version: String) {
-        self.cluster.note_version(self.kind, &version);
-        if let (Kind::Node, Ok(number)) = (self.kind, version.parse()) {
-            self.cluster.feed.send(Change::NodesSeenUpTo(number)).await;
-        }
-        self.version = version;
-    }
-
-    async fn confirm(&self, moment: Moment) {
-        self.cluster.feed.send(Change::Confirmed(Signal::Watch(self.kind), moment)).await;
     }
 }

@@ -2,26 +2,27 @@
 
 use std::{pin::pin, time::Duration};
 
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::api::{ListParams, VersionMatch};
 use tokio::time::Instant;
 use tokio_stream::StreamExt;
 
 use super::{
-    Cluster, collection, field_selector,
+    Collection,
     framing::{self, ListPart},
 };
 use crate::{
-    apiserver::{ApiError, within},
-    k8s::{self, Conversion, Decoded, ListMeta},
+    apiserver::{ApiError, get, within},
+    k8s::ListMeta,
     metrics::METRICS,
-    model::{Change, Kind},
+    model::{Change, Kind, KubeVersion},
 };
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum ListFrom {
     /// The API server's cache, in one reply, and no older than what has been seen.
     Cache,
@@ -29,67 +30,76 @@ pub enum ListFrom {
     Storage,
 }
 
-/// Sends the whole list to the feed, and returns its resource version.
-pub(super) async fn read(
-    cluster: &Cluster,
-    kind: Kind,
-    from: ListFrom,
-    seen_version: &str,
-    conversion: &Conversion,
-) -> Result<String, ApiError> {
-    let mut params = first_page(kind, from, seen_version);
-    let (started, mut next_report) = (Instant::now(), PROGRESS_INTERVAL);
-    let (mut count, mut nameless) = (0_usize, 0);
-    cluster.feed.send(Change::ListStarted(kind)).await;
-    let version = loop {
-        let body = within(SILENCE_LIMIT, cluster.api.protobuf(collection(kind).list(&params)?)).await?;
+struct Progress {
+    count: usize,
+    nameless: usize,
+    next_report: Instant,
+}
+
+impl Collection {
+    /// Sends the whole list to the feed.
+    pub(super) async fn list(&mut self, from: ListFrom) -> Result<(), ApiError> {
+        if self.kind == Kind::Pod {
+            self.read_server_version().await?;
+        }
+        let started = Instant::now();
+        let mut progress = Progress { count: 0, nameless: 0, next_report: started + PROGRESS_INTERVAL };
+        self.feed.send(Change::ListStarted(self.kind)).await;
+        let mut page = self.read_page(self.params(from), &mut progress).await?;
+        while !page.continue_token.is_empty() {
+            page = self
+                .read_page(self.params(ListFrom::Storage).continue_token(&page.continue_token), &mut progress)
+                .await?;
+        }
+        if page.resource_version.is_empty() {
+            return Err(ApiError::Malformed("the list has no resource version".into()));
+        }
+        self.feed.send(Change::ListFinished { kind: self.kind, nameless: progress.nameless }).await;
+        self.advance_to(page.resource_version).await;
+        METRICS.lists.with_label_values(&[self.kind.plural()]).inc();
+        tracing::info!(count = progress.count, took = ?started.elapsed(), "listed {}", self.kind.plural());
+        Ok(())
+    }
+
+    /// How a pod is counted depends on it.
+    async fn read_server_version(&mut self) -> Result<(), ApiError> {
+        let info: Info = within(SILENCE_LIMIT, self.api.json(get("/version"))).await?;
+        self.conversion.version = KubeVersion::parse(&info.git_version).unwrap_or_default();
+        self.feed.send(Change::Version(self.conversion.version)).await;
+        Ok(())
+    }
+
+    fn params(&self, from: ListFrom) -> ListParams {
+        let params = ListParams { field_selector: self.field_selector(), ..ListParams::default() };
+        match from {
+            ListFrom::Cache if self.version.is_empty() => params.match_any(),
+            ListFrom::Cache => params.at(&self.version).matching(VersionMatch::NotOlderThan),
+            ListFrom::Storage => params.limit(PAGE_SIZE),
+        }
+    }
+
+    async fn read_page(&self, params: ListParams, progress: &mut Progress) -> Result<ListMeta, ApiError> {
+        let body = within(SILENCE_LIMIT, self.api.protobuf(self.requests().list(&params)?)).await?;
         let (mut parts, mut meta) =
             (pin!(framing::list_parts(body).timeout(SILENCE_LIMIT)), ListMeta::default());
         while let Some(part) = parts.next().await {
-            let bytes = match part.map_err(|_| ApiError::Silent(SILENCE_LIMIT))?? {
-                ListPart::Item(bytes) => bytes,
-                ListPart::Meta(found) => {
-                    meta = found;
-                    continue;
-                }
-            };
-            let decoded = k8s::decode(kind, &bytes, conversion);
-            log_problem(kind, &decoded);
-            match decoded.object {
-                Some(object) => cluster.feed.send(Change::Listed(object)).await,
-                None => nameless += 1,
-            }
-            count += 1;
-            if started.elapsed() > next_report {
-                next_report += PROGRESS_INTERVAL;
-                tracing::info!(count, "still listing {}", kind.plural());
+            match part.map_err(|_| ApiError::Silent(SILENCE_LIMIT))?? {
+                ListPart::Meta(found) => meta = found,
+                ListPart::Item(bytes) => self.stage(&bytes, progress).await,
             }
         }
-        if meta.continue_token.is_empty() {
-            break meta.resource_version;
+        Ok(meta)
+    }
+
+    async fn stage(&self, bytes: &[u8], progress: &mut Progress) {
+        match self.decode(bytes) {
+            (Some(object), _) => self.feed.send(Change::Listed(object)).await,
+            (None, _) => progress.nameless += 1,
         }
-        params = first_page(kind, ListFrom::Storage, "").continue_token(&meta.continue_token);
-    };
-    if version.is_empty() {
-        return Err(ApiError::Malformed("the list has no resource version".into()));
-    }
-    cluster.feed.send(Change::ListFinished { kind, nameless }).await;
-    METRICS.lists.with_label_values(&[kind.plural()]).inc();
-    tracing::info!(count, took = ?started.elapsed(), "listed {}", kind.plural());
-    Ok(version)
-}
-
-fn first_page(kind: Kind, from: ListFrom, seen_version: &str) -> ListParams {
-    let params = ListParams { field_selector: field_selector(kind), ..ListParams::default() };
-    match from {
-        ListFrom::Cache if seen_version.is_empty() => params.match_any(),
-        ListFrom::Cache => params.at(seen_version).matching(VersionMatch::NotOlderThan),
-        ListFrom::Storage => params.limit(PAGE_SIZE),
-    }
-}
-
-pub(super) fn log_problem(kind: Kind, decoded: &Decoded) {
-    if let Some(problem) = &decoded.problem {
-        tracing::error!(%problem, "one of the {} cannot be decoded", kind.plural());
+        progress.count += 1;
+        if Instant::now() > progress.next_report {
+            progress.next_report = Instant::now() + PROGRESS_INTERVAL;
+            tracing::info!(count = progress.count, "still listing {}", self.kind.plural());
+        }
     }
 }

@@ -1,63 +1,38 @@
-//! Checking that the API server can still reach etcd, and that etcd has not gone back in time.
-//!
-//! Watches and cached lists succeed in both cases, so only a consistent read can tell.
+//! A consistent read, which unlike a watch or a cached list needs etcd, and tells its current version.
 
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
 use super::{
-    Cluster, Fault, backoff,
+    Collection,
     framing::{self, ListPart},
 };
 use crate::{
-    apiserver::{ApiError, within},
-    model::{Change, Kind, Moment, Signal},
+    apiserver::{ApiError, get, within},
+    model::Kind,
 };
 
-const INTERVAL: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The first check is made by the kind's list.
-pub(super) async fn run(cluster: &Cluster, kind: Kind) {
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        let mut pauses = backoff();
-        while let Err(fault) = check(cluster, kind).await {
-            cluster.report_and_pause(Signal::Probe(kind), &fault, &mut pauses).await;
-        }
+impl Collection {
+    /// A list of one name is a single lookup, whether or not anything has that name.
+    pub(super) async fn probe(&self) -> Result<Option<u64>, ApiError> {
+        let request = get(match self.kind {
+            Kind::Node => "/api/v1/nodes?fieldSelector=metadata.name%3Dnodeinfo-probe&limit=1&timeout=3s",
+            Kind::Pod => {
+                "/api/v1/namespaces/default/pods?fieldSelector=metadata.name%3Dnodeinfo-probe&limit=1&timeout=3s"
+            }
+        });
+        let read = async {
+            let (mut parts, mut version) = (framing::list_parts(self.api.protobuf(request).await?), None);
+            while let Some(part) = parts.try_next().await? {
+                if let ListPart::Meta(meta) = part {
+                    version = meta.resource_version.parse().ok();
+                }
+            }
+            Ok(version)
+        };
+        within(TIMEOUT, read).await
     }
-}
-
-pub(super) async fn check(cluster: &Cluster, kind: Kind) -> Result<(), Fault> {
-    let highest = &cluster.highest_versions[kind as usize];
-    let (sent, seen_before) = (Moment::now(), highest.get());
-    let version = within(TIMEOUT, current_version(cluster, kind)).await?;
-    // A highest version that has dropped meanwhile means that another probe has already noticed.
-    if version.parse().is_ok_and(|version: u64| version < seen_before.min(highest.get())) {
-        cluster.highest_versions.iter().for_each(|highest| highest.set(0));
-        cluster.restores.send_replace(());
-        return Err(Fault::Restored);
-    }
-    cluster.note_version(kind, &version);
-    cluster.feed.send(Change::Confirmed(Signal::Probe(kind), sent)).await;
-    Ok(())
-}
-
-/// A list of one name is a single lookup, whether or not anything has that name.
-async fn current_version(cluster: &Cluster, kind: Kind) -> Result<String, ApiError> {
-    let mut request = http::Request::new(Vec::new());
-    *request.uri_mut() = http::Uri::from_static(match kind {
-        Kind::Node => "/api/v1/nodes?fieldSelector=metadata.name%3Dnodeinfo-probe&limit=1&timeout=3s",
-        Kind::Pod => {
-            "/api/v1/namespaces/default/pods?fieldSelector=metadata.name%3Dnodeinfo-probe&limit=1&timeout=3s"
-        }
-    });
-    let (mut parts, mut version) = (framing::list_parts(cluster.api.protobuf(request).await?), String::new());
-    while let Some(part) = parts.try_next().await? {
-        if let ListPart::Meta(meta) = part {
-            version = meta.resource_version;
-        }
-    }
-    Ok(version)
 }

@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
-use kube::{api::ListParams, core::Request};
-
-use super::Cluster;
 use crate::{
-    apiserver::{ApiError, within},
+    apiserver::{Api, get, within},
     k8s::QuotaList,
     model::{Change, TenantQuota},
+    source::Feed,
 };
 
 const PATH: &str = "/apis/gems.kubegems.io/v1beta1/tenantresourcequotas";
 const INTERVAL: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn run(cluster: &Cluster) {
+pub(super) async fn run(api: Api, feed: &Feed) {
     loop {
-        let quota = match within(TIMEOUT, list(cluster)).await {
+        let quota = match within(TIMEOUT, api.json::<QuotaList>(get(PATH))).await {
             Ok(list) => TenantQuota::Read(list.items.iter().collect()),
             Err(error) if error.code() == Some(404) => TenantQuota::NotInstalled,
             Err(error) if error.code() == Some(403) => TenantQuota::Forbidden,
@@ -26,11 +24,7 @@ pub(super) async fn run(cluster: &Cluster) {
                 TenantQuota::Unavailable
             }
         };
-        cluster.feed.send(Change::Quota(quota)).await;
+        feed.send(Change::Quota(quota)).await;
         tokio::time::sleep(INTERVAL).await;
     }
-}
-
-async fn list(cluster: &Cluster) -> Result<QuotaList, ApiError> {
-    cluster.api.json(Request::new(PATH).list(&ListParams::default())?).await
 }

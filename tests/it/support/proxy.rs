@@ -1,7 +1,9 @@
 //! A loopback proxy in front of the real API server, for the faults that it will not produce on demand.
 
 use std::{
+    collections::BTreeSet,
     io,
+    net::SocketAddr,
     sync::{Arc, Mutex},
     time::Instant,
 };
@@ -47,11 +49,17 @@ pub enum Fault {
 type Rule = Option<(&'static [&'static str], Fault)>;
 type Chunks = stream::BoxStream<'static, io::Result<Bytes>>;
 
+struct Seen {
+    at: Instant,
+    from: SocketAddr,
+    url: String,
+}
+
 pub struct Proxy {
     pub kubeconfig: String,
     rule: watch::Sender<Rule>,
     cuts: watch::Sender<()>,
-    requests: Arc<Mutex<Vec<(Instant, String)>>>,
+    requests: Arc<Mutex<Vec<Seen>>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -63,19 +71,22 @@ impl Proxy {
             (watch::Sender::new(None), watch::Sender::new(()), Arc::<Mutex<Vec<_>>>::default());
         let (upstream, rules, log, mut cut) =
             (plane.client.clone(), rule.subscribe(), requests.clone(), cuts.subscribe());
-        let service = service_fn(move |request: Request<_>| {
-            log.lock().unwrap().push((Instant::now(), request.uri().to_string()));
-            answer(request.map(|_| kube::client::Body::empty()), upstream.clone(), rules.clone())
-        });
+        let service = move |from| {
+            let (upstream, rules, log) = (upstream.clone(), rules.clone(), log.clone());
+            service_fn(move |request: Request<_>| {
+                log.lock().unwrap().push(Seen { at: Instant::now(), from, url: request.uri().to_string() });
+                answer(request.map(|_| kube::client::Body::empty()), upstream.clone(), rules.clone())
+            })
+        };
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
                 tokio::select! {
                     biased;
                     _ = cut.changed() => connections.shutdown().await,
-                    Ok((tcp, _)) = socket.accept() => {
+                    Ok((tcp, from)) = socket.accept() => {
                         tcp.set_nodelay(true).unwrap();
-                        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(tcp), service.clone()));
+                        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(tcp), service(from)));
                     }
                 }
             }
@@ -98,13 +109,16 @@ impl Proxy {
 
     /// When each request whose URL has all of `parts` arrived.
     pub fn seen(&self, parts: &[&str]) -> Vec<Instant> {
-        self.requests
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|(_, url)| has_all(url, parts))
-            .map(|(at, _)| *at)
-            .collect()
+        self.matching(parts, |seen| seen.at)
+    }
+
+    /// The connections that those requests came over.
+    pub fn connections(&self, parts: &[&str]) -> BTreeSet<SocketAddr> {
+        self.matching(parts, |seen| seen.from)
+    }
+
+    fn matching<T, C: FromIterator<T>>(&self, parts: &[&str], pick: fn(&Seen) -> T) -> C {
+        self.requests.lock().unwrap().iter().filter(|seen| has_all(&seen.url, parts)).map(pick).collect()
     }
 }
 
