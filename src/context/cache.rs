@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Member, NodeEntry, RatedNode, Snapshot, Usage};
+use super::{NodeEntry, RatedNode, Snapshot, Usage};
 use crate::model::{Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text};
 
 pub struct Cache {
@@ -14,7 +14,7 @@ pub struct Cache {
     published: Arc<Snapshot>,
     changed: bool,
     hosts: HashMap<Text, Host>,
-    dirty: HashSet<Text>,
+    dirty: Vec<Text>,
     /// Lists that are still arriving. Nothing in them is served until they finish.
     staged_nodes: Vec<Arc<Node>>,
     staged_pods: Vec<Arc<Pod>>,
@@ -25,7 +25,20 @@ pub struct Cache {
 #[derive(Default)]
 struct Host {
     node: Option<Arc<RatedNode>>,
+    pods: Arc<Vec<Arc<Pod>>>,
     usage: Arc<Usage>,
+    is_dirty: bool,
+}
+
+impl Host {
+    fn count_pod(&mut self, sign: Sign, pod: &Arc<Pod>) {
+        Arc::make_mut(&mut self.usage).add(sign, pod);
+        let pods = Arc::make_mut(&mut self.pods);
+        match sign {
+            Sign::Plus => pods.push(pod.clone()),
+            Sign::Minus => pods.retain(|other| !Arc::ptr_eq(other, pod)),
+        }
+    }
 }
 
 impl Cache {
@@ -36,7 +49,7 @@ impl Cache {
             published: Arc::default(),
             changed: false,
             hosts: HashMap::default(),
-            dirty: HashSet::default(),
+            dirty: Vec::new(),
             staged_nodes: Vec::new(),
             staged_pods: Vec::new(),
             nameless: Default::default(),
@@ -117,8 +130,11 @@ impl Cache {
 
     fn host_mut(&mut self, name: &Text) -> &mut Host {
         self.changed = true;
-        self.dirty.insert(name.clone());
-        self.hosts.entry(name.clone()).or_default()
+        let host = self.hosts.entry(name.clone()).or_default();
+        if !mem::replace(&mut host.is_dirty, true) {
+            self.dirty.push(name.clone());
+        }
+        host
     }
 
     fn apply_node(&mut self, node: Arc<Node>) {
@@ -156,11 +172,11 @@ impl Cache {
         }
     }
 
-    fn count_pod(&mut self, sign: Sign, pod: &Pod) {
+    fn count_pod(&mut self, sign: Sign, pod: &Arc<Pod>) {
         self.changed = true;
         self.draft.unreadable_objects += sign.of(i64::from(pod.unreadable));
         match &pod.node {
-            Some(node) => Arc::make_mut(&mut self.host_mut(node).usage).add(sign, pod),
+            Some(node) => self.host_mut(node).count_pod(sign, pod),
             None => self.draft.pending.add(sign, pod),
         }
     }
@@ -184,11 +200,13 @@ impl Cache {
         listed.into_iter().for_each(|pod| self.apply_pod(pod));
     }
 
-    /// Brings one node's entry, and all that is derived from it, up to date with its host.
+    /// Carries one host's changes into the draft.
     fn refresh(&mut self, name: Text) {
-        let Some(host) = self.hosts.get(&name) else { return };
+        let Some(host) = self.hosts.get_mut(&name) else { return };
+        host.is_dirty = false;
+        self.draft.pods.set_on_node(&name, &host.pods);
         let new = host.node.clone().map(|node| Arc::new(NodeEntry::new(node, host.usage.clone())));
-        if new.is_none() && self.draft.pods.on_node(&name).is_empty() {
+        if new.is_none() && host.pods.is_empty() {
             self.hosts.remove(&name);
         }
         let old = self.draft.nodes.get(&name).cloned();
@@ -199,48 +217,5 @@ impl Cache {
         if !unchanged {
             self.draft.replace_entry(name, old, new);
         }
-    }
-}
-
-impl Snapshot {
-    fn replace_entry(&mut self, name: Text, old: Option<Arc<NodeEntry>>, new: Option<Arc<NodeEntry>>) {
-        let sides = || {
-            [(Sign::Plus, &new), (Sign::Minus, &old)].into_iter().filter_map(|(s, e)| Some((s, e.as_ref()?)))
-        };
-        sides().for_each(|(sign, entry)| self.count_node(sign, entry));
-        let member = |entry: &Option<Arc<NodeEntry>>| entry.as_ref().map(|entry| Member(entry.rated.clone()));
-        if member(&old) != member(&new) {
-            sides().rev().for_each(|(sign, entry)| self.enrol(sign, entry));
-            self.membership_revision = self.revision;
-        }
-        match new {
-            Some(entry) => self.nodes.insert(name, entry),
-            None => self.nodes.remove(&name),
-        };
-        self.nodes_revision = self.revision;
-    }
-
-    fn count_node(&mut self, sign: Sign, entry: &NodeEntry) {
-        self.totals.add(sign, entry);
-        self.unreadable_objects += sign.of(i64::from(entry.node().unreadable));
-        let id = &entry.standing().group;
-        let group = Arc::make_mut(self.groups.entry(id.clone()).or_default());
-        group.add(sign, entry);
-        if group.totals.counts.total == 0 {
-            self.groups.remove(id);
-        }
-    }
-
-    /// The groups must already be up to date.
-    fn enrol(&mut self, sign: Sign, entry: &NodeEntry) {
-        let id = &entry.standing().group;
-        let Some(group) = self.groups.get(id) else { return drop(self.rosters.remove(id)) };
-        let roster = Arc::make_mut(self.rosters.entry(id.clone()).or_default());
-        roster.counts = group.totals.counts;
-        roster.taints = group.taints.keys().cloned().collect();
-        match sign {
-            Sign::Plus => roster.members.insert(entry.node().name.clone(), Member(entry.rated.clone())),
-            Sign::Minus => roster.members.remove(&entry.node().name),
-        };
     }
 }

@@ -35,27 +35,19 @@ impl Pods {
 
     /// Stores `pod`, and returns the one that it replaces.
     pub(super) fn insert(&mut self, pod: Arc<Pod>) -> Option<Arc<Pod>> {
-        let old = self.by_key.insert(ByKey(pod.clone())).map(|old| self.unbind(old.0));
-        if let Some(node) = &pod.node {
-            Arc::make_mut(self.by_node.entry(node.clone()).or_default()).push(pod.clone());
-        }
-        old
+        self.by_key.insert(ByKey(pod)).map(|old| old.0)
     }
 
     pub(super) fn remove(&mut self, key: &PodKey) -> Option<Arc<Pod>> {
-        self.by_key.remove(key).map(|old| self.unbind(old.0))
+        self.by_key.remove(key).map(|old| old.0)
     }
 
-    fn unbind(&mut self, pod: Arc<Pod>) -> Arc<Pod> {
-        if let Some(node) = &pod.node
-            && let Some(pods) = self.by_node.get_mut(node)
-        {
-            Arc::make_mut(pods).retain(|other| !Arc::ptr_eq(other, &pod));
-            if pods.is_empty() {
-                self.by_node.remove(node);
-            }
+    pub(super) fn set_on_node(&mut self, node: &Text, pods: &Arc<Vec<Arc<Pod>>>) {
+        if pods.is_empty() {
+            self.by_node.remove(node);
+        } else {
+            self.by_node.insert(node.clone(), pods.clone());
         }
-        pod
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
 
 use fastrand::Rng;
 use internment::ArcIntern;
+use itertools::Itertools;
 
 use super::*;
 use crate::{
@@ -206,6 +207,10 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
     let figures = |entry: &NodeEntry| (entry.node().clone(), entry.usage.clone(), entry.free.clone());
     assert!(snapshot.nodes.values().map(|entry| figures(entry)).eq(entries.iter().map(figures)));
     assert!(snapshot.pods.starting_at(PodKey::default()).map(|pod| &**pod).eq(truth.pods.values()));
+    for node in (0..40).map(|index| Text::new(format!("n{index}"))) {
+        let indexed = snapshot.pods.on_node(&node).iter().map(|pod| &**pod).sorted_by_key(|pod| &pod.key);
+        assert!(indexed.eq(truth.pods.values().filter(|pod| pod.node.as_ref() == Some(&node))));
+    }
     let mut pending = Pending::default();
     truth.pods.values().filter(|pod| pod.node.is_none()).for_each(|pod| pending.add(Sign::Plus, pod));
     assert_eq!(snapshot.pending, pending);

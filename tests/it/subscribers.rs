@@ -34,8 +34,10 @@ async fn one_that_never_reads_is_dropped_one_that_is_slow_skips_and_neither_hold
 
     let mut slow_revisions = Vec::new();
     while server.metric("nodeinfo_slow_streams_total").await == Some(0.0) {
-        let message = slow.message().await.unwrap().unwrap();
-        slow_revisions.extend(message.complete.then(|| message.snapshot.unwrap().revision));
+        for _ in 0..8 {
+            let message = slow.message().await.unwrap().unwrap();
+            slow_revisions.extend(message.complete.then(|| message.snapshot.unwrap().revision));
+        }
         let latest = server.snapshot().await.revision;
         until("the healthy one", async || healthy.picture().snapshot().unwrap().revision >= latest).await;
         assert_eq!(server.metric("nodeinfo_streams").await.map(|open| open >= 2.0), Some(true));
