@@ -96,6 +96,9 @@ impl ServerArgs {
         let address = address.map_or(DEFAULT_SERVER, String::as_str);
         match Client::connect_with(address, options).await {
             Ok(client) => Ok(Session { client, address: Some(address.into()) }),
+            Err(error) if error.to_string().contains("InvalidContentType") => {
+                bail!("{address} does not speak TLS")
+            }
             Err(error) => bail!("{error}{hint}"),
         }
     }
@@ -112,6 +115,11 @@ impl Target {
     pub fn places(&self, given: &ArgMatches) -> Result<Vec<Place>> {
         let choice = self.source.choice(!self.server.server.is_empty(), given)?.unwrap_or(Choice::Server);
         if let (Choice::Server, Some(flag)) = (choice, RuleArgs::first_typed(given)) {
+            let is_about_a_pod = flag == "tolerate" && given.try_contains_id("toleration").is_ok();
+            ensure!(
+                !is_about_a_pod,
+                "--tolerate is the server's to set; for the pod's own, use --toleration"
+            );
             bail!(
                 "--{flag} is the server's to set; here it needs --kubeconfig, --context, --from-file or --demo"
             );

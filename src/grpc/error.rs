@@ -68,7 +68,7 @@ impl Error {
         match error.code() {
             Some(400 | 413 | 422) => Self::Invalid(error.to_string()),
             Some(401) => Self::Unauthenticated(
-                "the API server refused the token; a write needs one that is valid for the API server's audience too".into(),
+                "the API server refused the token; if it has audiences, a write needs the API server's audience among them".into(),
             ),
             Some(403) => Self::Forbidden(error.to_string()),
             Some(404) => Self::UnknownNode(node.into()),

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor},
 };
 use serde_json::{Map, Value};
 
@@ -76,7 +76,7 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
 
     // The default would quote the text, which may be a whole table from `kubectl get` without `-o`.
     fn visit_str<E: Error>(self, _: &str) -> Result<Self::Value, E> {
-        Err(E::invalid_type(serde::de::Unexpected::Other("plain text"), &self))
+        Err(E::invalid_type(Unexpected::Other("plain text, such as a table or a comment before JSON"), &self))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {

@@ -11,6 +11,8 @@ pub struct Candidate {
     /// If set, one of the terms must match.
     pub affinity: Option<Vec<AffinityTerm>>,
     pub host_ports: Vec<HostPort>,
+    /// How many copies the pod's workload runs at once, if it says.
+    pub replicas: Option<i64>,
     /// Set for a DaemonSet's pod.
     pub one_per_node: bool,
     /// The constraints that the fields above do not capture.

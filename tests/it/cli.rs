@@ -42,6 +42,24 @@ async fn tables_fit_80_and_160_columns() {
 }
 
 #[tokio::test]
+async fn long_names_are_cut_on_a_narrow_terminal_and_whole_in_a_pipe() {
+    let name = "ip-10-120-200-201.ap-southeast-2.compute.internal";
+    let server = Server::of(
+        &[node(name, offering(json!({ "nvidia.com/gpu": 8 }))), pod("trainer-0", name, gpus(1), Null)],
+        "",
+    )
+    .await;
+    for command in ["nodes", "pods"] {
+        let narrow = cli(&format!("{command} -s {}", server.address), &[("COLUMNS", "80")], "").await.ok();
+        assert!(
+            narrow.contains("ip-10-120-200-201.") && narrow.lines().all(|line| line.chars().count() <= 80),
+            "{narrow}"
+        );
+        assert!(server.cli(command).await.ok().contains(name));
+    }
+}
+
+#[tokio::test]
 async fn flags_follow_kubectls_habits_and_a_pipe_gets_no_bars() {
     let commands = [
         "nodes -o wide",
@@ -51,6 +69,9 @@ async fn flags_follow_kubectls_habits_and_a_pipe_gets_no_bars() {
         "nodes -l a=b=c",
         "node cpu-2",
         "node cpu-3",
+        "nodes cpu-1 cpu-3",
+        "pods --node cpu-3",
+        "nodes --sort-by=cpu",
         "groups --members",
         "pods -n ml -o wide",
     ];
@@ -64,6 +85,7 @@ async fn fit_tells_fits_from_full_from_never() {
         "fit -f tests/data/job.yaml",
         "fit --resource nvidia.com/gpu=1 --toleration nvidia.com/gpu=a100:NoSchedule --replicas 9",
         "fit --resource nvidia.com/gpu=1",
+        "fit --memory 512m",
         "fit --cpu two",
         "fit -f missing.yaml",
     ];

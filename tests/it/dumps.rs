@@ -95,6 +95,13 @@ async fn a_bad_dump_is_refused_with_the_file_the_place_and_the_cause() {
 }
 
 #[tokio::test]
+async fn a_server_whose_source_fails_exits_with_the_cause() {
+    let flags = "serve --from-file=tests/data/job.yaml --listen=127.0.0.1:0 --admin-listen=127.0.0.1:0";
+    let Finished { code, err, .. } = run(nodeinfo().args(flags.split(' ')), "").await;
+    assert!(code == 2 && err.contains("error: no nodes in tests/data/job.yaml"), "{err}");
+}
+
+#[tokio::test]
 async fn a_dump_is_confirmed_at_its_modification_time_and_never_stale() {
     let dump = tempfile::NamedTempFile::new().unwrap();
     fs::write(&dump, json!(sample()).to_string()).unwrap();

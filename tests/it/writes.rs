@@ -149,6 +149,9 @@ async fn the_writing_commands_take_kubectls_syntax_and_stale_data_is_flagged() {
     for command in [
         "cordon a --dry-run",
         "cordon -l old=1",
+        "cordon a",
+        "taint a typo-",
+        "label a typo-",
         "taint nodes a gpu=a100:NoSchedule spot:NoExecute",
         "taint a gpu=t4:NoSchedule",
         "taint a gpu=t4:NoSchedule spot- --overwrite",

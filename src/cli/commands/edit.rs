@@ -17,11 +17,12 @@ use crate::{
 
 /// How often to read a node again when it changes between the check for --overwrite and the write.
 const ATTEMPTS: usize = 5;
+const PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
-    /// Have the API server check the change, and make none
-    #[arg(long, value_name = "server", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
+    /// Have the API server check the change, and make none. kubectl's =server and =client both mean that
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["server", "client"], hide_possible_values = true)]
     dry_run: Option<String>,
     #[command(flatten)]
@@ -150,7 +151,8 @@ impl EditArgs {
                 ..request.clone()
             };
             match update(&session, request, overwrite).await {
-                Ok(reply) => self.write.report(&name, done, &reply)?,
+                Ok((reply, true)) => self.write.report(&name, done, &reply)?,
+                Ok((reply, false)) => self.write.report(&name, &format!("already {done}"), &reply)?,
                 Err(error) => failures.push((describe(&error), name)),
             }
         }
@@ -174,31 +176,50 @@ impl EditArgs {
     }
 }
 
+/// Also says whether the node changed.
 async fn update(
     session: &Session,
     mut request: api::UpdateNodeRequest,
     overwrite: bool,
-) -> Result<api::UpdateNodeResponse> {
+) -> Result<(api::UpdateNodeResponse, bool)> {
     for _ in 0..ATTEMPTS {
+        let read = session
+            .client
+            .get_node(api::GetNodeRequest { name: request.name.clone(), allow_stale: false })
+            .await;
+        let before = session.check(read)?.node.unwrap_or_default();
+        if let Some(absent) = would_remove_nothing(&request, &before) {
+            bail!("it has no {absent}");
+        }
         if !overwrite {
-            let read = session
-                .client
-                .get_node(api::GetNodeRequest { name: request.name.clone(), allow_stale: false })
-                .await;
-            let node = session.check(read)?.node.unwrap_or_default();
-            if let Some(existing) = would_overwrite(&request, &node) {
+            if let Some(existing) = would_overwrite(&request, &before) {
                 bail!("it already has {existing}; pass --overwrite to replace that");
             }
-            request.etag = node.etag;
+            request.etag.clone_from(&before.etag);
         }
         match session.client.update_node(request.clone()).await {
-            Err(status) if status.code() == Code::Aborted => {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await
+            Err(status) if status.code() == Code::Aborted => tokio::time::sleep(PAUSE).await,
+            outcome => {
+                let reply = session.check(outcome)?;
+                let changed = reply.node.as_ref().is_none_or(|after| after.etag != before.etag);
+                return Ok((reply, changed));
             }
-            outcome => return session.check(outcome),
         }
     }
     bail!("it keeps changing; try again")
+}
+
+/// A misspelt key must not pass for one that was removed.
+fn would_remove_nothing(request: &api::UpdateNodeRequest, node: &api::Node) -> Option<String> {
+    let label = request.remove_labels.iter().find(|key| !node.labels.contains_key(*key));
+    let removes = |removal: &api::Taint, taint: &api::Taint| {
+        removal.key == taint.key && [0, taint.effect].contains(&removal.effect)
+    };
+    let taint =
+        request.remove_taints.iter().find(|removal| !node.taints.iter().any(|taint| removes(removal, taint)));
+    label
+        .map(|key| format!("label {key}"))
+        .or_else(|| taint.map(|taint| format!("taint {}", render::taint(taint))))
 }
 
 fn would_overwrite(request: &api::UpdateNodeRequest, node: &api::Node) -> Option<String> {

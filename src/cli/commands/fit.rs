@@ -48,9 +48,9 @@ pub struct Args {
     /// A label that the pod's node must have (repeatable)
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
     node_selector: Vec<(String, String)>,
-    /// How many copies must fit. A manifest's own replicas or parallelism is not read
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i64).range(1..))]
-    replicas: i64,
+    /// How many copies must fit [default: the manifest's replicas or parallelism, else 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(1..))]
+    replicas: Option<i64>,
     /// Also count copies by this node label, such as topology.kubernetes.io/zone
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
@@ -86,12 +86,22 @@ impl Args {
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.check_fit(request).await)?;
         session.flag(reply.snapshot.as_ref());
+        if let bytes @ 1..1_000_000 = Resource::MEMORY.of(&reply.requests) {
+            render::warn(format_args!(
+                "warning: the pod asks for {} of memory; is Mi or Gi missing?",
+                plural(bytes, "byte", "bytes")
+            ));
+        }
         render::print(&if self.output.is_structured() {
             self.output.message(&reply)?
         } else {
             self.report(&reply)
         })?;
-        Ok(if reply.replicas >= self.replicas { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if reply.replicas >= self.wanted(&reply) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn wanted(&self, reply: &api::CheckFitResponse) -> i64 {
+        self.replicas.unwrap_or(reply.replicas_wanted).max(1)
     }
 
     fn candidate(&self) -> Result<Candidate> {
@@ -115,12 +125,12 @@ impl Args {
         let asked = asked
             .map(|resource| format!("{} {}", resource.0, resource.show(resource.of(&reply.requests))))
             .join(", ");
-        let mut head = render::line(verdict(reply, self.replicas));
+        let mut head = render::line(verdict(reply, self.wanted(reply)));
         head += &render::line(
             format!("Each copy requests {}.", if asked.is_empty() { "nothing" } else { &asked }).into(),
         );
         if let Some(label) = &self.by {
-            head += &render::line(gang_summary(reply, label, self.replicas).into());
+            head += &render::line(gang_summary(reply, label, self.wanted(reply)).into());
         }
         let is_taint = |rejection: &api::Rejection| rejection.kind() == Kind::UntoleratedTaint;
         if reply.replicas_if_empty == 0 && self.filename.is_none() && reply.rejections.iter().any(is_taint) {
@@ -135,13 +145,13 @@ impl Args {
                 Column::number("COPIES", domains, |domain| domain.replicas.to_string()),
             ],
             vec![
-                Column::new("MOST ROOM", nodes, |node| node.name.clone()),
+                Column::new("MOST ROOM", nodes, roomy_node),
                 Column::number("COPIES", nodes, |node| node.replicas.to_string()),
             ],
             vec![
                 Column::new("WHY NOT", &reply.rejections, reason),
                 Column::number("NODES", &reply.rejections, |rejection| rejection.node_count.to_string()),
-                Column::new("FOR EXAMPLE", &reply.rejections, example),
+                Column::new("FOR EXAMPLE", &reply.rejections, example).cuttable(),
             ],
             vec![Column::new("NOT CHECKED, SO FEWER MAY FIT", &reply.unchecked, |what| {
                 Cell::new(what, Tone::Caution)
@@ -183,6 +193,14 @@ fn gang_summary(reply: &api::CheckFitResponse, label: &str, wanted: i64) -> Stri
     }
 }
 
+fn roomy_node(node: &api::NodeFit) -> Cell {
+    if node.available {
+        node.name.as_str().into()
+    } else {
+        Cell::new(format!("{} (unavailable)", node.name), Tone::Caution)
+    }
+}
+
 fn reason(rejection: &api::Rejection) -> String {
     let subject = &rejection.subject;
     match rejection.kind() {
@@ -203,5 +221,5 @@ fn example(rejection: &api::Rejection) -> String {
     }
     let [free, allocatable] =
         [example.free, example.allocatable].map(|amount| Resource(&rejection.subject).show(amount));
-    format!("{} ({free} of {allocatable} free)", example.node)
+    format!("{free} of {allocatable} free on {}", example.node)
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::ArgMatches;
 use itertools::Itertools;
 
-use super::{print_table, room_columns};
+use super::{hint_at_unavailable, print_table, room_columns};
 use crate::{
     api,
     cli::{
@@ -39,7 +39,11 @@ impl Args {
         }
         let table =
             if self.members { members(&reply.groups) } else { table(&reply.groups, self.output.is_wide()) };
-        print_table(&self.output, table, "groups")
+        print_table(&self.output, table, "groups")?;
+        if !self.members {
+            hint_at_unavailable(reply.groups.iter().map(|group| group.counts));
+        }
+        Ok(())
     }
 }
 
@@ -50,7 +54,7 @@ pub fn table(groups: &[api::NodeGroup], wide: bool) -> Table {
         Cell::new(format!("{available}/{total}"), if available < total { Tone::Caution } else { Tone::Plain })
     };
     let mut columns = vec![
-        Column::new("GROUP", groups, |group| group.id.clone()),
+        Column::new("GROUP", groups, |group| group.id.clone()).cuttable(),
         Column::number("AVAILABLE", groups, available),
     ];
     let summaries = groups.iter().map(|group| group.available.clone().unwrap_or_default()).collect_vec();

@@ -26,6 +26,14 @@ fn print_table(output: &Output, table: Table, what: &str) -> Result<()> {
     Ok(())
 }
 
+fn hint_at_unavailable(counts: impl Iterator<Item = Option<api::NodeCounts>>) {
+    let out: i32 = counts.flatten().map(|counts| counts.total - counts.available).sum();
+    if out > 0 {
+        let nodes = render::plural(out, "unavailable node", "unavailable nodes");
+        render::hint(format_args!("FREE leaves out {nodes}; `nodeinfo nodes --unavailable` says why."));
+    }
+}
+
 /// A row's free and allocatable amounts.
 type Room<'a> = (&'a Option<api::Resources>, &'a Option<api::Resources>);
 

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgMatches;
 use itertools::Itertools;
 
@@ -45,7 +45,7 @@ impl Args {
         let is_plain = !self.output.is_wide() && !self.output.is_structured();
         let request = api::ListNodesRequest {
             allow_stale: self.target.allow_stale,
-            filter: Some(api::NodeFilter { names: self.names, ..self.filter.to_api() }),
+            filter: Some(api::NodeFilter { names: self.names.clone(), ..self.filter.to_api() }),
             view: if is_plain { api::NodeView::Basic } else { api::NodeView::Full }.into(),
             order_by: format!("{key}{}", if self.reverse { " desc" } else { "" }),
             ..Default::default()
@@ -55,15 +55,20 @@ impl Args {
         session.flag(reply.snapshot.as_ref());
         let nodes = mem::take(&mut reply.nodes);
         if self.output.is_structured() {
-            return Ok(render::print(&self.output.list(&reply, "nodes", &nodes)?).map(drop)?);
+            render::print(&self.output.list(&reply, "nodes", &nodes)?)?;
+        } else {
+            print_table(&self.output, table(&nodes.iter().collect_vec(), self.output.is_wide()), "nodes")?;
         }
-        print_table(&self.output, table(&nodes.iter().collect_vec(), self.output.is_wide()), "nodes")
+        let missing =
+            self.names.iter().filter(|name| !nodes.iter().any(|node| node.name == **name)).join(", ");
+        ensure!(missing.is_empty(), "not found: {missing}");
+        Ok(())
     }
 }
 
 pub fn table(nodes: &[&api::Node], wide: bool) -> Table {
     let mut columns = vec![
-        Column::new("NAME", nodes, |node| node.name.clone()),
+        Column::new("NAME", nodes, |node| node.name.clone()).cuttable(),
         Column::new("GROUP", nodes, |node| node.group.clone()).spare(1),
     ];
     columns

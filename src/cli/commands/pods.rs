@@ -41,7 +41,7 @@ impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
         let request = api::ListPodsRequest {
             allow_stale: self.target.allow_stale,
-            node: self.node.unwrap_or_default(),
+            node: self.node.clone().unwrap_or_default(),
             namespace: self.namespace.unwrap_or_default(),
             name: self.name.unwrap_or_default(),
             container: self.container.unwrap_or_default(),
@@ -51,6 +51,11 @@ impl Args {
         let mut reply = session.check(session.client.list_pods(request).await)?;
         session.flag(reply.snapshot.as_ref());
         let pods = mem::take(&mut reply.pods);
+        if let Some(name) = self.node.filter(|_| pods.is_empty()) {
+            // A misspelt node must not pass for an empty one.
+            let node = session.client.get_node(api::GetNodeRequest { name, allow_stale: true }).await;
+            node.err().filter(|status| status.code() == tonic::Code::NotFound).map_or(Ok(()), Err)?;
+        }
         if self.output.is_structured() {
             return Ok(render::print(&self.output.list(&reply, "pods", &pods)?).map(drop)?);
         }
@@ -69,12 +74,12 @@ fn table(pods: &[api::Pod], wide: bool) -> Table {
     };
     let mut columns = vec![
         Column::new("NAMESPACE", pods, |pod| pod.namespace.clone()),
-        Column::new("NAME", pods, |pod| pod.name.clone()),
+        Column::new("NAME", pods, |pod| pod.name.clone()).cuttable(),
         Column::new("STATUS", pods, status).spare(1),
     ];
     columns.extend(shown.iter().map(|resource| amounts(*resource, "", |pod| &pod.requests)));
     columns.push(Column::number("PRIORITY", pods, |pod| pod.priority.to_string()).spare(2));
-    columns.push(Column::new("NODE", pods, |pod| pod.node.clone()));
+    columns.push(Column::new("NODE", pods, |pod| pod.node.clone()).cuttable());
     if wide {
         columns.extend(
             [Resource::CPU, Resource::MEMORY].map(|resource| amounts(resource, "-LIMIT", |pod| &pod.limits)),

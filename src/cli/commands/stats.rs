@@ -49,6 +49,9 @@ impl Args {
             clusters.push((name, Ok(reply)));
         }
         render::print(&self.text(&clusters)?)?;
+        if !self.output.is_structured() {
+            super::hint_at_unavailable(clusters.iter().map(|(_, reply)| reply.as_ref().ok()?.counts));
+        }
         let failed = clusters
             .iter()
             .filter_map(|(name, reply)| Some(format!("{name}: {}", reply.as_ref().err()?)))

@@ -108,6 +108,13 @@ pub fn print(text: &str) -> io::Result<bool> {
     }
 }
 
+/// Advice that is for a person, and so is left out of logs and pipes.
+pub fn hint(message: impl Display) {
+    if io::stderr().is_terminal() && io::stdout().is_terminal() {
+        warn(format_args!("\n{message}"));
+    }
+}
+
 /// Unlike `eprintln!`, this does not panic when nobody is reading.
 pub fn warn(message: impl Display) {
     writeln!(io::stderr(), "{message}").ok();

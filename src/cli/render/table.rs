@@ -10,6 +10,8 @@ use crate::model::printable;
 const GAP: usize = 2;
 /// One long entry in the last column wraps, and does not cost every row a column.
 const LAST_COLUMN_BUDGET: usize = 20;
+/// Enough for the part of a cloud node's name that tells it from others.
+const LEAST_NAME_WIDTH: usize = 18;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Tone {
@@ -72,6 +74,7 @@ pub struct Column {
     /// The higher this is, the sooner the column goes. At 0 it stays.
     spare: u8,
     is_bar: bool,
+    is_cuttable: bool,
 }
 
 impl Column {
@@ -79,7 +82,7 @@ impl Column {
         let (header, cells) =
             (Cell::new(header, Tone::Heading), Vec::from_iter(rows.iter().map(|row| cell(row).into())));
         let width = cells.iter().chain([&header]).map(|cell| cell.text.width()).max().unwrap_or(0);
-        Self { header, cells, width, right_aligned: false, spare: 0, is_bar: false }
+        Self { header, cells, width, right_aligned: false, spare: 0, is_bar: false, is_cuttable: false }
     }
 
     pub fn number<T, C: Into<Cell>>(header: &str, rows: &[T], cell: impl Fn(&T) -> C) -> Self {
@@ -94,6 +97,21 @@ impl Column {
     pub fn spare(self, spare: u8) -> Self {
         Self { spare, ..self }
     }
+
+    /// Names that lose their ends when dropping columns is not enough.
+    pub fn cuttable(self) -> Self {
+        Self { is_cuttable: true, ..self }
+    }
+
+    fn cut_to(&mut self, width: usize) {
+        self.width = self.width.min(width);
+        for cell in self.cells.iter_mut().filter(|cell| cell.text.width() > width) {
+            while !cell.text.is_empty() && cell.text.width() >= width {
+                cell.text.pop();
+            }
+            cell.text.push('…');
+        }
+    }
 }
 
 #[derive(Default)]
@@ -106,6 +124,21 @@ impl Table {
             let spare = table.0.iter().enumerate().filter(|(_, column)| column.spare > 0);
             let Some((index, _)) = spare.max_by_key(|(_, column)| column.spare) else { break };
             table.0.remove(index);
+        }
+        let mut excess = width.map_or(0, |width| table.width().saturating_sub(width));
+        for column in table.0.iter_mut().rev().filter(|column| column.is_cuttable) {
+            let cut = excess.min(column.width.saturating_sub(LEAST_NAME_WIDTH));
+            column.cut_to(column.width - cut);
+            excess -= cut;
+        }
+        table
+    }
+
+    /// As [`Self::fitted`], for a screen on which a long last column cannot wrap.
+    pub fn confined(self, width: usize) -> Self {
+        let mut table = self.fitted(Some(width));
+        if let Some((last, others)) = table.0.split_last_mut() {
+            last.cut_to(width.saturating_sub(span(others)));
         }
         table
     }
@@ -138,6 +171,11 @@ impl Table {
 
     fn width(&self) -> usize {
         let Some((last, others)) = self.0.split_last() else { return 0 };
-        others.iter().map(|column| column.width + GAP).sum::<usize>() + last.width.min(LAST_COLUMN_BUDGET)
+        let last = if last.is_cuttable { last.width } else { last.width.min(LAST_COLUMN_BUDGET) };
+        span(others) + last
     }
+}
+
+fn span(columns: &[Column]) -> usize {
+    columns.iter().map(|column| column.width + GAP).sum()
 }

@@ -70,8 +70,12 @@ fn status(number: i32) -> Result<NodeStatus> {
 pub fn edit(request: &api::UpdateNodeRequest) -> Result<NodeEdit> {
     let added = |taint: &api::Taint| {
         let effect = effect("add_taints", taint.effect)?;
-        let effect = effect
-            .ok_or_else(|| Error::invalid("add_taints", format!("{} needs an effect", quoted(&taint.key))))?;
+        let effect = effect.ok_or_else(|| {
+            Error::invalid(
+                "add_taints",
+                format!("{} needs an effect: NoSchedule, PreferNoSchedule or NoExecute", quoted(&taint.key)),
+            )
+        })?;
         Ok(Taint::new(&label_key("add_taints", &taint.key)?, &taint.value, effect))
     };
     let removed = |taint: &api::Taint| {

@@ -20,6 +20,17 @@ pub struct Template<'a> {
     pub parents: Vec<(String, &'a Value)>,
 }
 
+impl Template<'_> {
+    /// Workloads nest, as Jobs do in a JobSet, so their counts multiply.
+    pub fn replicas(&self) -> Option<i64> {
+        let counts = self
+            .parents
+            .iter()
+            .filter_map(|(_, parent)| parent["replicas"].as_i64().or(parent["parallelism"].as_i64()));
+        counts.reduce(i64::saturating_mul)
+    }
+}
+
 pub fn pod_spec(documents: &[Value]) -> Result<Template<'_>, FieldError> {
     let mut found = Vec::new();
     for document in documents {

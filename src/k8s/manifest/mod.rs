@@ -38,6 +38,7 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     let mut candidate = Candidate {
         node_name: Text::non_empty(&spec.node_name),
         host_ports: spec.host_ports().collect(),
+        replicas: template.replicas(),
         unchecked,
         ..typed::<placement::Placement>(template.spec, path)?.to_candidate(path)?
     };

@@ -40,6 +40,17 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
 }
 
 #[test]
+fn a_workload_says_how_many_copies_it_runs() {
+    let job = format!("{{parallelism: 4, template: {{spec: {SPEC}}}}}");
+    assert_eq!(parse(SPEC).unwrap().replicas, None);
+    assert_eq!(parse(&format!("spec: {job}")).unwrap().replicas, Some(4));
+    assert_eq!(
+        parse(&format!("jobs: [{{replicas: 3, template: {{spec: {job}}}}}]")).unwrap().replicas,
+        Some(12)
+    );
+}
+
+#[test]
 fn a_limit_alone_is_the_request() {
     let requests = parse(&with_container("resources: {limits: {nvidia.com/gpu: 1}}")).unwrap().requests;
     assert_eq!(requests.get(&"nvidia.com/gpu".into()), 1);

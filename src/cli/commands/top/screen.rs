@@ -1,6 +1,6 @@
-//! What `top` shows, and what its keys do. Only the rows in view are formatted.
+//! What `top` shows, and what its keys do.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use itertools::Itertools;
 use ratatui::{
@@ -16,13 +16,13 @@ use crate::{
     api,
     cli::{
         commands::{groups, nodes},
-        render::{Cell, Column, Resource, Table, Tone, enum_word},
+        render::{Cell, Column, Resource, Table, Tone, age, enum_word, plural},
     },
     client::Picture,
 };
 
 const SORTS: [&str; 5] = ["name", "free cpu", "free memory", "free devices", "status"];
-const KEYS: &str = "←→ group  ↑↓ PgUp PgDn scroll  s sort  / search  q quit";
+const KEYS: &str = "←→ group  ↑↓ PgUp PgDn Home End scroll  s sort  / search  Esc clear  q quit";
 
 #[derive(Default)]
 pub struct Screen {
@@ -96,28 +96,30 @@ impl Screen {
     }
 
     fn title(&self) -> Cell {
-        if let Some(cause) = self.nodes.stale_cause() {
-            return Cell::new(format!("STALE: {cause}"), Tone::Bad);
-        }
         let snapshot = self.nodes.snapshot().cloned().unwrap_or_default();
+        if let Some(cause) = self.nodes.stale_cause() {
+            return Cell::new(
+                format!("STALE, as of {} ago; retrying after: {cause}", age(snapshot.confirm_time)),
+                Tone::Bad,
+            );
+        }
         let source = enum_word(snapshot.source().as_str_name(), "SOURCE_");
-        let (available, all) =
-            (self.nodes.iter().filter(|node| node.available).count(), self.nodes.iter().len());
-        let groups = self.groups.len();
+        let available = self.nodes.iter().filter(|node| node.available).count();
+        let (nodes, groups) = (
+            plural(self.nodes.iter().len() as i64, "node", "nodes"),
+            plural(self.groups.len() as i64, "group", "groups"),
+        );
         Cell::new(
-            format!(
-                "{} ({source}): {available} of {all} nodes available, in {groups} groups",
-                snapshot.cluster
-            ),
+            format!("{} ({source}): {available} of {nodes} available, in {groups}", snapshot.cluster),
             Tone::Heading,
         )
     }
 
     fn draw_groups(&self, frame: &mut Frame<'_>, area: Rect) {
-        let table = groups::table(&self.groups, false).fitted(Some(area.width.into()));
+        let table = groups::table(&self.groups, false).confined(area.width.into());
         let mut state = widgets::TableState::new().with_selected(self.group_index());
         frame.render_stateful_widget(
-            widget(&table).row_highlight_style(Style::new().reversed()),
+            widget(&table, 0..self.groups.len()).row_highlight_style(Style::new().reversed()),
             area,
             &mut state,
         );
@@ -137,10 +139,11 @@ impl Screen {
         let (group, first) = (self.group.as_deref().unwrap_or("all groups"), end.min(self.first_row + 1));
         let title =
             format!("{group}: nodes {first}-{end} of {}{matching}, by {} ", nodes.len(), SORTS[self.sort]);
-        let table = nodes::table(&nodes[self.first_row..end], false).fitted(Some(area.width.into()));
+        // All rows decide the columns, so that these keep still while scrolling.
+        let table = nodes::table(&nodes, false).confined(area.width.into());
         let title = Cell::new(title, Tone::Heading);
         frame.render_widget(
-            widget(&table).block(Block::new().borders(Borders::TOP).title(text(&title))),
+            widget(&table, self.first_row..end).block(Block::new().borders(Borders::TOP).title(text(&title))),
             area,
         );
     }
@@ -168,20 +171,13 @@ fn text(cell: &Cell) -> Line<'_> {
     }
 }
 
-fn widget(table: &Table) -> widgets::Table<'_> {
+fn widget(table: &Table, rows: Range<usize>) -> widgets::Table<'_> {
     fn aligned<'a>(column: &Column, cell: &'a Cell) -> Line<'a> {
         if column.right_aligned { text(cell).right_aligned() } else { text(cell) }
     }
-    let rows = (0..table.row_count())
-        .map(|row| Row::new(table.0.iter().map(|column| aligned(column, &column.cells[row]))));
-    // The last column gives way when there is too little room, so that the figures stay whole.
-    let width = |(index, column): (usize, &Column)| {
-        if index + 1 == table.0.len() {
-            Constraint::Max(column.width as u16)
-        } else {
-            Constraint::Min(column.width as u16)
-        }
-    };
+    let rows = rows.map(|row| Row::new(table.0.iter().map(|column| aligned(column, &column.cells[row]))));
     let header = Row::new(table.0.iter().map(|column| aligned(column, &column.header)));
-    widgets::Table::new(rows, table.0.iter().enumerate().map(width)).header(header).column_spacing(2)
+    widgets::Table::new(rows, table.0.iter().map(|column| column.width as u16))
+        .header(header)
+        .column_spacing(2)
 }
