@@ -61,7 +61,9 @@ def main(address: str) -> None:
 
     pod = node_info_pb2.PodShape(
         requests={"cpu": "4", "nvidia.com/gpu": "2"},
-        tolerations=[node_info_pb2.Toleration(key="nvidia.com/gpu", operator="OPERATOR_EXISTS")],
+        tolerations=[
+            node_info_pb2.Toleration(key="nvidia.com/gpu", operator=node_info_pb2.Toleration.OPERATOR_EXISTS)
+        ],
     )
     fit = service.CheckFit(node_info_pb2.CheckFitRequest(pod=pod), timeout=10)
     if fit.snapshot.stale:

@@ -23,8 +23,8 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
         .await;
     plane.kubectl("create serviceaccount executor").await;
     plane.kubectl("create clusterrolebinding executor --clusterrole=nodeinfo-executor --serviceaccount=default:executor").await;
-    let authority = Authority::new(plane.folder().join("service-ca.crt"));
-    authority.issue(&plane.folder().join("secret"));
+    let authority = Authority::new(plane.path("service-ca.crt").into());
+    authority.issue(plane.path("secret").as_ref());
 
     for (folder, expected) in
         [("base", Null), ("overlays/armada", json!([{ "group": "big", "pool": "cpu" }]))]

@@ -1,6 +1,6 @@
 //! A real etcd, kube-apiserver and kube-scheduler.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, process::Command};
 
 use http::Request;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -204,10 +204,6 @@ impl ControlPlane {
 
     pub async fn token(&self, account_and_flags: &str) -> String {
         self.kubectl(&format!("create token {account_and_flags}")).await.trim().into()
-    }
-
-    pub fn folder(&self) -> PathBuf {
-        self.folder.path().into()
     }
 }
 
