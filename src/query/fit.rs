@@ -24,6 +24,7 @@ pub struct Question<'a> {
 pub struct Answer<'a> {
     pub replicas: i64,
     pub replicas_if_empty: i64,
+    pub replicas_wanted: i64,
     /// Most room first.
     pub nodes: Vec<(&'a NodeEntry, i64)>,
     pub domains: Vec<(&'a Text, i64)>,
@@ -70,7 +71,8 @@ impl<'a> Rejected<'a> {
 
 pub fn check<'a>(snapshot: &'a Snapshot, question: &Question<'_>) -> Answer<'a> {
     let fitter = Fitter::new(snapshot, question.candidate);
-    let mut answer = Answer { unchecked: fitter.unchecked(), ..Answer::default() };
+    let replicas_wanted = fitter.wanted(question.filter.select(&snapshot.nodes));
+    let mut answer = Answer { replicas_wanted, unchecked: fitter.unchecked(), ..Answer::default() };
     let mut domains = HashMap::<_, i64>::default();
     let mut rejections = HashMap::<_, Rejected<'_>>::default();
     for entry in question.filter.select(&snapshot.nodes) {
@@ -134,6 +136,15 @@ impl<'a> Fitter<'a> {
         let note =
             |name| format!("{name}: dynamic resource allocation may provide it, though no node lists it");
         self.candidate.unchecked.iter().cloned().chain(self.dynamic.iter().map(note)).collect()
+    }
+
+    /// A DaemonSet wants a pod on every node that it may run on, whether or not there is room.
+    fn wanted<'b>(&self, nodes: impl Iterator<Item = &'b NodeEntry>) -> i64 {
+        if self.candidate.one_per_node {
+            nodes.filter(|entry| self.obstacle_of_node(entry.node()).is_none()).count() as i64
+        } else {
+            self.candidate.replicas.unwrap_or(1)
+        }
     }
 
     /// The copies that fit now and on the empty node. If none fits now, `reject` hears why.

@@ -78,11 +78,20 @@ async fn node_name_narrows_the_candidates_and_every_check_still_applies() {
 
 #[tokio::test]
 async fn a_daemon_set_fits_once_on_each_node_even_a_cordoned_one() {
-    let server =
-        Server::of(&[node("a", Null), node("b", json!({ "spec": { "unschedulable": true } }))], "").await;
+    let server = Server::of(
+        &[
+            node("a", Null),
+            node("b", json!({ "spec": { "unschedulable": true } })),
+            node("small", offering(json!({ "cpu": "500m" }))),
+            node("tainted", tainted(&[("t", "", "NoSchedule")])),
+        ],
+        "",
+    )
+    .await;
     let daemon =
         json!({ "kind": "DaemonSet", "spec": { "template": { "spec": wanting(cpu("1"))["spec"] } } });
-    assert_eq!(server.fit(&daemon, &[]).await.replicas, 2);
+    let reply = server.fit(&daemon, &[]).await;
+    assert_eq!((reply.replicas, reply.replicas_wanted), (2, 3));
 }
 
 #[tokio::test]

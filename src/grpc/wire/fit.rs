@@ -68,7 +68,7 @@ pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {
             .map(|(obstacle, nodes)| rejection(candidate, obstacle, nodes))
             .collect(),
         unchecked: answer.unchecked,
-        replicas_wanted: candidate.replicas.unwrap_or(1),
+        replicas_wanted: answer.replicas_wanted,
     }
 }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{FieldError, join};
+use super::{FieldError, join, typed};
 
 /// Two are enough to refuse a manifest, and a few more describe it.
 const MAX_TEMPLATES: usize = 100;
@@ -22,12 +22,16 @@ pub struct Template<'a> {
 
 impl Template<'_> {
     /// Workloads nest, as Jobs do in a JobSet, so their counts multiply.
-    pub fn replicas(&self) -> Option<i64> {
-        let counts = self
-            .parents
+    pub fn replicas(&self) -> Result<Option<i64>, FieldError> {
+        let at_once = |(path, parent): &(String, &Value)| {
+            let count = |key| typed::<Option<u32>>(&parent[key], &join(path, key));
+            let (wanted, completions) = (count("replicas")?.or(count("parallelism")?), count("completions")?);
+            Ok(wanted.map(|wanted| i64::from(wanted.min(completions.unwrap_or(wanted)))))
+        };
+        self.parents
             .iter()
-            .filter_map(|(_, parent)| parent["replicas"].as_i64().or(parent["parallelism"].as_i64()));
-        counts.reduce(i64::saturating_mul)
+            .map(at_once)
+            .process_results(|counts| counts.flatten().reduce(i64::saturating_mul))
     }
 }
 

@@ -38,7 +38,7 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     let mut candidate = Candidate {
         node_name: Text::non_empty(&spec.node_name),
         host_ports: spec.host_ports().collect(),
-        replicas: template.replicas(),
+        replicas: template.replicas()?,
         unchecked,
         ..typed::<placement::Placement>(template.spec, path)?.to_candidate(path)?
     };
@@ -81,8 +81,10 @@ fn documents(text: &str) -> Result<Vec<Value>, FieldError> {
 }
 
 fn typed<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T, FieldError> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| FieldError::new(join(path, error.path()), error.inner()))
+    serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().len() {
+        0 => FieldError::new(path, error.inner()),
+        _ => FieldError::new(join(path, error.path()), error.inner()),
+    })
 }
 
 fn join(path: &str, field: impl std::fmt::Display) -> String {

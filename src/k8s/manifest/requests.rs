@@ -7,7 +7,11 @@ use crate::{
         meta::{Quantities, resource_list},
         pod::{PodSpec, Requirements},
     },
-    model::{KubeVersion, Quantity, ResourceName, Resources, accounting, excerpt, quoted},
+    model::{
+        KubeVersion, Quantity, ResourceList, ResourceName, Resources,
+        accounting::{self, Demand, Stages},
+        excerpt, quoted,
+    },
 };
 
 pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, FieldError> {
@@ -40,9 +44,20 @@ pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, Fiel
             || !containers().any(|c| c.resources.requests.contains_key(name))
     });
     let overhead = resource_list(&spec.overhead, "overhead")?;
-    let [requests, _] = Pod { spec, ..Pod::default() }.demands()?;
+    let [requests, limits] = Pod { spec, ..Pod::default() }.demands()?;
     // Versions differ only over a resize, which a new pod is not in.
-    Ok(accounting::requests(&requests, &overhead, KubeVersion::default()))
+    let total = |demand, overhead| accounting::requests(demand, overhead, KubeVersion::default());
+    let containers_alone = Demand { pod_level: Stages::default(), ..requests.clone() };
+    let needed = total(&containers_alone, ResourceList::EMPTY);
+    for (key, demand) in [("limits", &limits), ("requests", &requests)] {
+        if let Some((name, _)) =
+            demand.pod_level.desired.amounts().find(|(name, all)| *all < needed.get(name))
+        {
+            let path = join(path, format_args!("resources.{key}.{name}"));
+            return Err(FieldError::new(path, "is less than its containers request"));
+        }
+    }
+    Ok(total(&requests, &overhead))
 }
 
 fn request_limits(requirements: &mut Requirements, applies: impl Fn(&str) -> bool) {

@@ -16,9 +16,13 @@ const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycl
     stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir";
 const RESOURCES: &str = "requests limits claims";
 const PORT: &str = "name containerPort hostPort hostIP protocol";
+const COUNTS: &str = "replicas parallelism completions";
 /// Fields that decide a fit, and so must not be ignored where they do not belong.
 const DECISIVE: &str = "resources requests limits cpu memory nodeSelector nodeName affinity nodeAffinity \
     tolerations initContainers hostNetwork hostPort";
+/// Mappings whose keys are the writer's to choose.
+const FREE_FORM: &str =
+    "labels annotations matchLabels nodeSelector volumeAttributes options requests limits overhead";
 
 /// Refuses a field that looks like a mistake, and describes any other unknown one: a newer Kubernetes may know it.
 pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
@@ -26,6 +30,12 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
     for (path, parent) in parents {
         if let Some((key, _)) = fields(parent).find(|(key, _)| nearest(key, DECISIVE, 1).is_some()) {
             return Err(misplaced(path, key));
+        }
+        for (key, _) in fields(parent).filter(|(key, _)| !lists(COUNTS, key)) {
+            nearest(key, COUNTS, 1).map_or(Ok(()), |meant| Err(misspelt(path, key, meant)))?;
+        }
+        if let Some(stray) = stray("metadata", &parent["metadata"]) {
+            return Err(misplaced(path, &format!("metadata{stray}")));
         }
     }
     let mut unknown = unknown_fields(spec, path, POD_SPEC)?;
@@ -35,14 +45,36 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
         only(&container["resources"], &join(&path, "resources"), RESOURCES)?;
         entries(container, &path, "ports").try_for_each(|(path, port)| only(port, &path, PORT))?;
     }
-    Ok(unknown)
+    stray("spec", spec).map_or(Ok(unknown), |stray| Err(misplaced(path, &stray[1..])))
+}
+
+/// The path to a decisive field that is indented into something else, within the value of the field `name`.
+fn stray(name: &str, value: &Value) -> Option<String> {
+    if let Some(items) = value.as_array() {
+        return items.iter().enumerate().find_map(|(at, item)| Some(format!("[{at}]{}", stray(name, item)?)));
+    }
+    fields(value).find_map(|(key, inner)| {
+        let may_be_here = match name {
+            // These have had all of their fields checked.
+            "spec" | "containers" | "initContainers" | "resources" | "ports" => true,
+            "affinity" => key == "nodeAffinity",
+            _ => lists(FREE_FORM, name) && !inner.is_object() && !inner.is_array(),
+        };
+        let rest = match key {
+            _ if !may_be_here && lists(DECISIVE, key) => String::new(),
+            // These have `resources` of their own, which take nothing from a node.
+            "volumeClaimTemplate" | "ephemeralContainers" => return None,
+            _ => stray(key, inner)?,
+        };
+        Some(format!(".{}{rest}", excerpt(key, 63)))
+    })
 }
 
 fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>, FieldError> {
     let describe = |(key, value): (&str, &Value)| {
         let here = join(path, excerpt(key, 63));
         if let Some(meant) = nearest(key, known, 2) {
-            Err(FieldError::new(here, format_args!("unknown field; did you mean `{meant}`?")))
+            Err(misspelt(path, key, meant))
         } else if nearest(key, DECISIVE, 2).is_some() {
             Err(misplaced(path, key))
         } else if fields(value).any(|(inner, _)| nearest(inner, DECISIVE, 1).is_some()) {
@@ -62,6 +94,10 @@ fn only(object: &Value, path: &str, known: &str) -> Result<(), FieldError> {
     let Some((key, _)) = fields(object).find(|(key, _)| !lists(known, key)) else { return Ok(()) };
     let problem = format!("unknown field; expected one of {}", known.replace(' ', ", "));
     Err(FieldError::new(join(path, excerpt(key, 63)), problem))
+}
+
+fn misspelt(path: &str, key: &str, meant: &str) -> FieldError {
+    FieldError::new(join(path, key), format_args!("unknown field; did you mean `{meant}`?"))
 }
 
 fn misplaced(path: &str, key: &str) -> FieldError {

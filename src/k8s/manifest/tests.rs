@@ -43,6 +43,10 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
 fn a_workload_says_how_many_copies_it_runs() {
     let job = format!("{{parallelism: 4, template: {{spec: {SPEC}}}}}");
     assert_eq!(parse(SPEC).unwrap().replicas, None);
+    assert_eq!(
+        parse(&format!("{{parallelism: 9, completions: 2, spec: {SPEC}}}")).unwrap().replicas,
+        Some(2)
+    );
     assert_eq!(parse(&format!("spec: {job}")).unwrap().replicas, Some(4));
     assert_eq!(
         parse(&format!("jobs: [{{replicas: 3, template: {{spec: {job}}}}}]")).unwrap().replicas,
@@ -74,6 +78,8 @@ fn a_mistake_in_a_container_is_refused_with_its_path() {
         ("resources: null, requests: {cpu: 1}", "requests"),
         ("nodeSelector: {a: b}", "nodeSelector"),
         ("ports: [{containerPort: 1, hostport: 1}]", "ports[0].hostport"),
+        ("env: [{name: X, value: z, resources: {requests: {cpu: 1}}}]", "env[0].resources"),
+        ("readinessProbe: {httpGet: {limits: {cpu: 1}}}", "readinessProbe.httpGet.limits"),
     ] {
         let message = refusal(&with_container(fields));
         assert!(message.starts_with(&format!("spec.containers[0].{path}: ")), "{fields}: {message}");
@@ -92,13 +98,41 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
         ("affinity: {nodeAfinity: {}}", "affinity.nodeAfinity"),
         ("resources: {limits: {nvidia.com/gpu: 1}}", "resources"),
         ("limits: {cpu: 1}", "limits"),
+        ("securityContext: {hostNetwork: true}", "securityContext.hostNetwork"),
+        ("volumes: [{name: a, tolerations: []}]", "volumes[0].tolerations"),
+        ("affinity: {podAffinity: {nodeAffinity: {}}}", "affinity.podAffinity.nodeAffinity"),
+        (
+            "initContainers: [{resources: {limits: {cpu: 2}}}], resources: {requests: {cpu: 1}}",
+            "resources.requests.cpu",
+        ),
+        (
+            "initContainers: [{resources: {requests: {cpu: 2}}}], resources: {limits: {cpu: 1}}",
+            "resources.limits.cpu",
+        ),
     ] {
         let message = refusal(&with_spec(fields));
         assert!(message.starts_with(&format!("spec.{path}: ")), "{fields}: {message}");
     }
-    let beside_the_template =
-        format!("kind: Job\nspec: {{nodeSelector: {{a: b}}, template: {{spec: {SPEC}}}}}");
-    assert!(refusal(&beside_the_template).starts_with("spec.nodeSelector: does not belong"));
+}
+
+#[test]
+fn a_mistake_around_the_spec_is_refused_with_its_path() {
+    for (fields, start) in [
+        ("nodeSelector: {a: b}", "nodeSelector: does not belong"),
+        ("metadata: {labels: {nodeSelector: {a: b}}}", "metadata.labels.nodeSelector: does not belong"),
+        ("replica: 8", "replica: unknown field; did you mean `replicas`?"),
+        ("replicas: '8'", "replicas: invalid type"),
+    ] {
+        let message = refusal(&format!("spec: {{{fields}, template: {{spec: {SPEC}}}}}"));
+        assert!(message.starts_with(&format!("spec.{start}")), "{fields}: {message}");
+    }
+}
+
+#[test]
+fn a_label_or_a_volume_claim_may_use_the_name_of_a_pods_field() {
+    let claim = "ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}}}}";
+    let spec = format!("{{containers: [{{}}], nodeSelector: {{cpu: fast}}, volumes: [{{{claim}}}]}}");
+    parse(&format!("{{metadata: {{labels: {{memory: high}}}}, spec: {spec}}}")).unwrap();
 }
 
 #[test]
