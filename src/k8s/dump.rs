@@ -90,9 +90,13 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut kind = self.kind.map(String::from);
         let mut item = self.kind.and_then(Item::empty);
-        let (mut early_parts, mut kindless) = (Parts::new(), Vec::new());
+        let (mut early_parts, mut kindless, mut is_foreign) = (Parts::new(), Vec::new(), false);
         while let Some(key) = map.next_key::<String>()? {
             match (&*key, &mut item) {
+                _ if is_foreign => drop(map.next_value::<IgnoredAny>()?),
+                ("apiVersion", _) => {
+                    is_foreign = map.next_value::<Option<String>>()?.is_some_and(|api| is_other_group(&api))
+                }
                 ("kind", _) => {
                     let stated: String = map.next_value()?;
                     if kind.as_ref() != Some(&stated) {
@@ -109,6 +113,9 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
                 (_, None) => drop(map.next_value::<IgnoredAny>()?),
             }
         }
+        if is_foreign {
+            return Ok(Vec::new());
+        }
         if kind.is_none() {
             return Ok(vec![early_parts]);
         }
@@ -117,6 +124,11 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
         kindless.into_iter().try_for_each(|parts| finish(Item::empty(item_kind), parts, self.sink))?;
         Ok(Vec::new())
     }
+}
+
+/// Longhorn and OpenShift, among others, have a kind `Node` of their own.
+fn is_other_group(api_version: &str) -> bool {
+    api_version.split_once('/').is_some_and(|(group, _)| group != "gems.kubegems.io")
 }
 
 /// `Node` for a `NodeList`, and nothing for a plain `List`.

@@ -30,8 +30,10 @@ fn sample() -> [Value; 2] {
 #[tokio::test]
 async fn every_form_of_a_dump_gives_the_same_nodes() {
     let [node, pod] = sample();
-    let list =
-        json!({ "apiVersion": "v1", "items": [pod, { "kind": "Service", "spec": 1 }, node], "kind": "List" });
+    let namesake =
+        json!({ "apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": { "name": "a" } });
+    let items = json!([pod, { "kind": "Service", "spec": 1 }, node, namesake]);
+    let list = json!({ "apiVersion": "v1", "items": items, "kind": "List" });
     let yaml = |value: &Value| serde_saphyr::to_string(value).unwrap();
     let bare = |object: &Value| json!({ "status": object["status"], "spec": object["spec"], "metadata": object["metadata"] });
     let utf16 = |text: String| {
