@@ -21,7 +21,7 @@ pub struct Metrics {
     pub connections: IntGauge,
     pub streams: IntGauge,
     pub slow_streams: IntCounter,
-    pub tls_reloads: IntCounterVec,
+    pub tls_reload_failed: IntGauge,
 }
 
 impl Metrics {
@@ -60,10 +60,9 @@ impl Metrics {
             connections: gauge("nodeinfo_connections", "Open gRPC connections.")?,
             streams: gauge("nodeinfo_streams", "Open watch streams.")?,
             slow_streams: register(&registry, slow_streams)?,
-            tls_reloads: counters(
-                "nodeinfo_tls_reloads_total",
-                "Replacements of the TLS files.",
-                &["result"],
+            tls_reload_failed: gauge(
+                "nodeinfo_tls_reload_failed",
+                "Whether the TLS files are now unusable.",
             )?,
             registry,
         };
@@ -72,9 +71,6 @@ impl Metrics {
             for counter in [&metrics.lists, &metrics.events, &metrics.source_failures] {
                 counter.with_label_values(&[kind]);
             }
-        }
-        for result in ["ok", "failed"] {
-            metrics.tls_reloads.with_label_values(&[result]);
         }
         Ok(metrics)
     }

@@ -32,9 +32,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is close to its limit of 20,000 streams. Add replicas."
       - alert: NodeinfoTlsReloadFailed
-        expr: >-
-          increase(nodeinfo_tls_reloads_total{result="failed"}[1h]) > 0
-          unless ignoring (result) increase(nodeinfo_tls_reloads_total{result="ok"}[1h]) > 0
+        expr: nodeinfo_tls_reload_failed == 1
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} could not use its new TLS files, and still serves the old certificate."

@@ -11,10 +11,11 @@ use anyhow::{Context, Result, ensure};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        RootCertStore, ServerConfig,
+        CertificateError, Error, RootCertStore, ServerConfig,
+        client::verify_server_cert_signed_by_trust_anchor,
         crypto::ring,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-        server::WebPkiClientVerifier,
+        pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+        server::{ParsedCertificate, WebPkiClientVerifier},
     },
 };
 
@@ -60,11 +61,11 @@ pub async fn reload(tls: Option<Arc<Tls>>) {
         match tls.files.acceptor() {
             Ok(acceptor) => {
                 *tls.acceptor.write().unwrap_or_else(PoisonError::into_inner) = acceptor;
-                METRICS.tls_reloads.with_label_values(&["ok"]).inc();
+                METRICS.tls_reload_failed.set(0);
                 tracing::info!("reloaded the TLS files");
             }
             Err(error) => {
-                METRICS.tls_reloads.with_label_values(&["failed"]).inc();
+                METRICS.tls_reload_failed.set(1);
                 tracing::error!(
                     cause = format!("{error:#}"),
                     "the new TLS files are unusable; keeping the old ones"
@@ -92,6 +93,7 @@ impl TlsFiles {
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let (chain, key) = (certificates(&self.cert)?, self.key.display());
+        ensure!(!has_expired(&chain[0]), "the certificate in {} has expired", self.cert.display());
         let secret = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read a PEM key from {key}"))?;
         let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -101,6 +103,14 @@ impl TlsFiles {
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Arc::new(config).into())
     }
+}
+
+/// Dates are checked before the issuer, so this needs no authority.
+fn has_expired(certificate: &CertificateDer<'_>) -> bool {
+    let verdict = ParsedCertificate::try_from(certificate).and_then(|parsed| {
+        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), &[])
+    });
+    matches!(verdict, Err(Error::InvalidCertificate(CertificateError::ExpiredContext { .. })))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

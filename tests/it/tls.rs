@@ -43,14 +43,19 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
     let established = call(&server, &old, None).await.unwrap();
     assert!(server.cli("nodes").await.err.contains("does it expect TLS"));
 
-    mount(folder, "v2");
-    until("the log", async || server.process.log().contains("keeping the old ones")).await;
-    call(&server, &old, None).await.unwrap();
+    new.issue_until(2020, &folder.join("expired"));
+    for (version, cause) in [("v2", "as the key of"), ("expired", "has expired")] {
+        mount(folder, version);
+        until("the log", async || server.process.log().contains(cause)).await;
+        call(&server, &old, None).await.unwrap();
+        assert_eq!(server.metric("nodeinfo_tls_reload_failed").await, Some(1.0));
+    }
 
     mount(folder, "v3");
     until("the new certificate", async || call(&server, &new, None).await.is_ok()).await;
     assert!(call(&server, &old, None).await.is_err());
     established.list_nodes(Default::default()).await.unwrap();
+    assert_eq!(server.metric("nodeinfo_tls_reload_failed").await, Some(0.0));
 }
 
 #[tokio::test]

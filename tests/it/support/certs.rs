@@ -24,7 +24,12 @@ impl Authority {
 
     /// Writes `tls.crt` and `tls.key` into `folder`, for loopback, in a Kubernetes administrator's name.
     pub fn issue(&self, folder: &Path) -> [String; 2] {
+        self.issue_until(4000, folder)
+    }
+
+    pub fn issue_until(&self, year: i32, folder: &Path) -> [String; 2] {
         let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
         params.distinguished_name.push(DnType::CommonName, "admin");
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
         let key = KeyPair::generate().unwrap();
