@@ -68,6 +68,10 @@ impl Freshness {
             .find_map(|(kind, life)| Some(format!("following {}: {}", kind.plural(), life.failure.as_ref()?)))
     }
 
+    pub(super) fn is_failing(&self, kind: Kind) -> bool {
+        self.by_kind[kind as usize].failure.is_some()
+    }
+
     pub(super) fn mark_listed(&mut self, kind: Kind) {
         self.by_kind[kind as usize].listed = true;
     }

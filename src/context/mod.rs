@@ -24,15 +24,22 @@ pub use totals::{Counts, Summary, Totals};
 pub use usage::{Pending, Usage};
 pub use writer::Writer;
 
-use crate::model::Rules;
+use crate::model::{Kind, Rules};
 
 /// The data, and how far to trust it.
 #[derive(Clone, Debug)]
 pub struct State {
     pub snapshot: Arc<Snapshot>,
     pub freshness: Arc<Freshness>,
-    /// The resource version up to which the snapshot has every node change.
-    pub nodes_seen_up_to: u64,
+    nodes_seen_up_to: u64,
+}
+
+impl State {
+    /// Whether the snapshot has every node change up to a resource version. While nodes cannot be followed that is
+    /// unknown, since etcd may have been restored and be giving out the same versions again.
+    pub fn has_nodes_up_to(&self, version: u64) -> bool {
+        self.nodes_seen_up_to >= version && !self.freshness.is_failing(Kind::Node)
+    }
 }
 
 /// What a reader wants to be woken for. Each includes the data becoming synced, stale or fresh.

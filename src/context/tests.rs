@@ -59,6 +59,19 @@ fn free_cpu(context: &Context, node: &str) -> i128 {
 }
 
 #[test]
+fn a_version_from_before_a_restore_vouches_for_no_write_after_it() {
+    let (mut writer, context) = context();
+    let mut has_5_after = |changes: Vec<Change>| {
+        writer.apply(changes);
+        context.state().has_nodes_up_to(5)
+    };
+    assert!(has_5_after(vec![Change::NodesSeenUpTo(9)]));
+    assert!(!has_5_after(vec![Change::Failed(Kind::Node, "restored".into())]));
+    assert!(!has_5_after(vec![Change::NodesSeenUpTo(4), Change::Confirmed(Kind::Node, Moment::now())]));
+    assert!(has_5_after(vec![Change::NodesSeenUpTo(5)]));
+}
+
+#[test]
 fn a_pod_may_arrive_before_its_node_and_outlive_it() {
     let (mut writer, context) = context();
     writer.apply([apply(pod("p", "n", 500))]);

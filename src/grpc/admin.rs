@@ -91,7 +91,7 @@ impl Admin {
 
     async fn until_seen(&self, node: &Versioned, also: impl Fn(&State) -> bool) -> Result<()> {
         let version: u64 = node.resource_version.parse().map_err(|_| Error::WriteNotSeen)?;
-        let seen = self.reader.context.wait_for(|state| state.nodes_seen_up_to >= version && also(state));
+        let seen = self.reader.context.wait_for(|state| state.has_nodes_up_to(version) && also(state));
         tokio::time::timeout(WATCH_TIMEOUT, seen).await.ok().flatten().map(drop).ok_or(Error::WriteNotSeen)
     }
 }

@@ -348,3 +348,24 @@ async fn a_rotated_token_is_picked_up_after_a_401() {
     fs::write(plane.path("token"), "admin").unwrap();
     within(30 * SECOND, "freshness", async || (!server.snapshot().await.stale).then_some(())).await;
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn after_an_upgrade_that_breaks_no_watch_pods_are_counted_again_by_the_new_rules() {
+    let (_plane, proxy, server) = behind_proxy().await;
+    let unchecked = async || server.fit(&pod("new", "", gpus(1), Null), &[]).await.unchecked.len();
+    assert_eq!(unchecked().await, 0);
+    proxy.inject(&["/version"], Fault::Replace(b"v1.34", b"v1.36"));
+    until("a relist", async || lists(&server, "pods").await == 2.0).await;
+    assert_eq!(unchecked().await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_long_list_logs_its_progress() {
+    let plane = small_cluster().await;
+    let proxy = Proxy::start(&plane).await;
+    proxy.inject(proxy::POD_LIST, Fault::Delay(3 * SECOND));
+    let server = Server::start(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
+    assert!(server.process.log().contains("still listing pods count=1"));
+}

@@ -12,7 +12,7 @@ use super::{Collection, Fault, list::ListFrom};
 use crate::{
     apiserver::ApiError,
     metrics::METRICS,
-    model::{Change, Moment},
+    model::{Change, Kind, Moment},
 };
 
 const WATCH_SECONDS: u32 = 10;
@@ -72,6 +72,9 @@ impl Follower<'_> {
     async fn round(&mut self) -> Result<(), Fault> {
         if !self.is_current {
             self.probe().await?;
+        }
+        if self.collection.kind == Kind::Pod && self.collection.check_release().await? {
+            self.relist();
         }
         if let Some(from) = self.must_list {
             let (is_first, started) = (self.collection.version.is_empty(), Moment::now());

@@ -2,7 +2,6 @@
 
 use std::{pin::pin, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::api::{ListParams, VersionMatch};
 use tokio::time::Instant;
 use tokio_stream::StreamExt;
@@ -12,10 +11,10 @@ use super::{
     framing::{self, ListPart},
 };
 use crate::{
-    apiserver::{ApiError, get, within},
+    apiserver::{ApiError, within},
     k8s::ListMeta,
     metrics::METRICS,
-    model::{Change, Kind, KubeVersion},
+    model::Change,
 };
 
 const PAGE_SIZE: u32 = 500;
@@ -39,9 +38,6 @@ struct Progress {
 impl Collection {
     /// Sends the whole list to the feed.
     pub(super) async fn list(&mut self, from: ListFrom) -> Result<(), ApiError> {
-        if self.kind == Kind::Pod {
-            self.read_server_version().await?;
-        }
         let started = Instant::now();
         let mut progress = Progress { count: 0, nameless: 0, next_report: started + PROGRESS_INTERVAL };
         self.feed.send(Change::ListStarted(self.kind)).await;
@@ -58,14 +54,6 @@ impl Collection {
         self.advance_to(page.resource_version).await;
         METRICS.lists.with_label_values(&[self.kind.plural()]).inc();
         tracing::info!(count = progress.count, took = ?started.elapsed(), "listed {}", self.kind.plural());
-        Ok(())
-    }
-
-    /// How a pod is counted depends on it.
-    async fn read_server_version(&mut self) -> Result<(), ApiError> {
-        let info: Info = within(SILENCE_LIMIT, self.api.json(get("/version"))).await?;
-        self.conversion.version = KubeVersion::parse(&info.git_version).unwrap_or_default();
-        self.feed.send(Change::Version(self.conversion.version)).await;
         Ok(())
     }
 

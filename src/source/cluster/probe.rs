@@ -1,8 +1,9 @@
-//! A consistent read, which unlike a watch or a cached list needs etcd, and tells its current version.
+//! The small reads between watches, which tell what a watch cannot.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use futures_util::TryStreamExt;
+use k8s_openapi::apimachinery::pkg::version::Info;
 
 use super::{
     Collection,
@@ -10,13 +11,22 @@ use super::{
 };
 use crate::{
     apiserver::{ApiError, get, within},
-    model::Kind,
+    model::{Change, Kind, KubeVersion},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Collection {
-    /// A list of one name is a single lookup, whether or not anything has that name.
+    /// Reads the Kubernetes release, on which a pod's size depends, and says whether it has changed.
+    pub(super) async fn check_release(&mut self) -> Result<bool, ApiError> {
+        let info: Info = within(TIMEOUT, self.api.json(get("/version"))).await?;
+        let release = KubeVersion::parse(&info.git_version).unwrap_or_default();
+        self.feed.send(Change::Version(release)).await;
+        Ok(mem::replace(&mut self.conversion.version, release) != release)
+    }
+
+    /// etcd's current version. Unlike a watch or a cached list, this consistent read fails without etcd. A list of one
+    /// name is a single lookup, whether or not anything has that name.
     pub(super) async fn probe(&self) -> Result<Option<u64>, ApiError> {
         let request = get(match self.kind {
             Kind::Node => "/api/v1/nodes?fieldSelector=metadata.name%3Dnodeinfo-probe&limit=1&timeout=3s",

@@ -5,18 +5,18 @@ use std::{
     io,
     net::SocketAddr,
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future::pending, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future::pending, stream};
 use http::{Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use prost::encoding;
 use serde_json::json;
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::control_plane::ControlPlane;
@@ -42,6 +42,8 @@ pub enum Fault {
     CutAfter(usize),
     /// The real reply, with some bytes replaced by as many others.
     Replace(&'static [u8], &'static [u8]),
+    /// The real reply, with a pause before each piece of it.
+    Delay(Duration),
     /// No reply, and nothing more on replies that have begun.
     Silence,
 }
@@ -175,6 +177,7 @@ fn tamper(chunks: Chunks, fault: impl Fn() -> Option<Fault> + Send + Sync + 'sta
                 chunk.slice(..limit.saturating_sub(sent).min(chunk.len()))
             }
             (Some(Fault::Replace(old, new)), Some(chunk)) => replaced(chunk.into(), old, new).into(),
+            (Some(Fault::Delay(pause)), Some(chunk)) => sleep(pause).map(|()| chunk).await,
             (_, Some(chunk)) => chunk,
         };
         let sent = sent + chunk.len();
