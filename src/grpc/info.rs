@@ -9,6 +9,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     access::{Access, Right},
+    backlog::Backlog,
     error::{Error, Result},
     generated::node_info_service_server::NodeInfoService,
     page::{self, Cursor, QueryId},
@@ -41,6 +42,7 @@ pub struct Info {
     reader: Arc<Reader>,
     access: Access,
     streams: Streams,
+    backlog: Backlog,
 }
 
 type Answer<T = Reply> = Result<Response<T>, Status>;
@@ -51,7 +53,7 @@ impl NodeInfoService for Info {
     type WatchNodesStream = Replies;
 
     async fn get_available_nodes(&self, request: Request<api::GetAvailableNodesRequest>) -> Answer {
-        Ok(self.available_nodes(request.into_inner())?.into())
+        Ok(self.backlog.reply(|| self.available_nodes(request.into_inner())).await?)
     }
 
     async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Answer {
@@ -59,19 +61,19 @@ impl NodeInfoService for Info {
     }
 
     async fn list_nodes(&self, request: Request<api::ListNodesRequest>) -> Answer {
-        let request = request.into_inner();
-        Ok(self.page_of_nodes("ListNodes", wire::filter(&request.filter)?, request)?.into())
+        let filter = wire::filter(&request.get_ref().filter)?;
+        Ok(self.backlog.reply(|| self.page_of_nodes("ListNodes", filter, request.into_inner())).await?)
     }
 
     async fn list_node_groups(&self, request: Request<api::ListNodeGroupsRequest>) -> Answer {
-        Ok(self.groups(request.into_inner())?.into())
+        Ok(self.backlog.reply(|| self.groups(request.into_inner())).await?)
     }
 
     async fn list_pods(&self, request: Request<api::ListPodsRequest>) -> Answer {
         self.access
             .require(request.metadata().as_ref(), Right::list_pods(&request.get_ref().namespace)?)
             .await?;
-        Ok(self.page_of_pods(request.into_inner())?.into())
+        Ok(self.backlog.reply(|| self.page_of_pods(request.into_inner())).await?)
     }
 
     async fn get_cluster_statistics(&self, request: Request<api::GetClusterStatisticsRequest>) -> Answer {
@@ -95,7 +97,7 @@ impl NodeInfoService for Info {
 
 impl Info {
     pub fn new(reader: Arc<Reader>, access: Access) -> Self {
-        Self { streams: Streams::new(reader.clone()), reader, access }
+        Self { streams: Streams::new(reader.clone()), backlog: Backlog::default(), reader, access }
     }
 
     fn available_nodes(&self, request: api::GetAvailableNodesRequest) -> Result<Reply> {
@@ -137,11 +139,8 @@ impl Info {
         let name = Text::non_empty(&request.name).ok_or_else(|| Error::invalid("name", "is required"))?;
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
         let entry = data.nodes.get(&name).ok_or(Error::UnknownNode(request.name))?;
-        Ok(Reply::new(&api::GetNodeResponse { snapshot, node: None }).with([wire::node_field(
-            entry,
-            View::Full,
-        )
-        .clone()]))
+        let node = wire::node_field(entry, View::Full).clone();
+        Ok(Reply::new(&api::GetNodeResponse { snapshot, node: None }).with([node]))
     }
 
     /// Also serves a paged GetAvailableNodes, whose reply has the same fields.

@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod backlog;
 mod error;
 mod grants;
 mod info;
@@ -22,6 +23,7 @@ use generated::{
     node_admin_service_server::NodeAdminServiceServer, node_info_service_server::NodeInfoServiceServer,
 };
 use http::{Request, Response};
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body, server::NamedService, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
@@ -32,6 +34,8 @@ use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
+const HEALTH_NAMES: [&str; 3] =
+    ["", NodeInfoServiceServer::<Info>::NAME, NodeAdminServiceServer::<Admin>::NAME];
 const METHODS: [&str; 11] = [
     "GetAvailableNodes",
     "GetNode",
@@ -79,7 +83,8 @@ impl Services {
         Ok(services)
     }
 
-    pub async fn call(&self, request: Request<Body>) -> Response<Body> {
+    /// `hang_up` closes the connection that the request came on.
+    pub async fn call(&self, request: Request<Body>, hang_up: &CancellationToken) -> Response<Body> {
         let started = Instant::now();
         let name = request.uri().path().rsplit('/').next();
         let method = METHODS.into_iter().find(|method| name == Some(method)).unwrap_or("other");
@@ -90,7 +95,7 @@ impl Services {
             .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
         METRICS.rpcs.with_label_values(&[method, &format!("{code:?}")]).inc();
         METRICS.rpc_seconds.with_label_values(&[method]).observe(started.elapsed().as_secs_f64());
-        response
+        backlog::track(response, hang_up)
     }
 
     /// Access is decided from the headers, so nothing is read from a caller who is turned away.
@@ -103,18 +108,20 @@ impl Services {
         Ok(response)
     }
 
-    /// Keeps gRPC health equal to readiness, for as long as it is polled.
+    /// Keeps gRPC health equal to readiness, and at shutdown ends the streams that watch it.
     pub async fn track_health(&self) {
-        loop {
-            self.reader.until_ready_is(true).await;
+        while self.reader.shutdown.run_until_cancelled(self.reader.until_ready_is(true)).await.is_some() {
             self.report_health(ServingStatus::Serving).await;
             self.reader.until_ready_is(false).await;
             self.report_health(ServingStatus::NotServing).await;
         }
+        for service in HEALTH_NAMES {
+            self.health.clone().clear_service_status(service).await;
+        }
     }
 
     async fn report_health(&self, status: ServingStatus) {
-        for service in ["", NodeInfoServiceServer::<Info>::NAME, NodeAdminServiceServer::<Admin>::NAME] {
+        for service in HEALTH_NAMES {
             self.health.set_service_status(service, status).await;
         }
     }

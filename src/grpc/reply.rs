@@ -34,6 +34,10 @@ impl Reply {
         self.0.extend(fields);
         self
     }
+
+    pub fn size(&self) -> usize {
+        self.0.iter().map(Bytes::len).sum()
+    }
 }
 
 /// `message`, encoded as field `number` of another.
@@ -79,9 +83,9 @@ impl Encoder for ReplyEncoder {
     type Item = Reply;
     type Error = Status;
 
-    fn encode(&mut self, Reply(parts): Reply, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.reserve(parts.iter().map(Bytes::len).sum());
-        parts.iter().for_each(|part| buffer.put_slice(part));
+    fn encode(&mut self, reply: Reply, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.reserve(reply.size());
+        reply.0.iter().for_each(|part| buffer.put_slice(part));
         Ok(())
     }
 

@@ -109,11 +109,11 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
 
 pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shutdown: CancellationToken) {
-    let was_called = AtomicBool::new(false);
+    let (was_called, hang_up) = (AtomicBool::new(false), CancellationToken::new());
     let service = service_fn(|request| {
         was_called.store(true, Ordering::Relaxed);
-        let services = services.clone();
-        async move { Ok::<_, Infallible>(services.call(request.map(Body::new)).await) }
+        let (services, hang_up) = (services.clone(), hang_up.clone());
+        async move { Ok::<_, Infallible>(services.call(request.map(Body::new), &hang_up).await) }
     });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -134,6 +134,7 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
+        () = hang_up.cancelled() => return tracing::warn!("closed a connection whose unread replies held up others"),
         true = unused => {}
         () = shutdown.cancelled() => {}
     }

@@ -7,6 +7,9 @@ use nodeinfo::{
     client::{Group, Picture},
 };
 use tonic::Code;
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
 use crate::support::{
     SECOND, eventually,
@@ -131,7 +134,13 @@ async fn sigterm_fails_readiness_ends_streams_and_exits_though_a_client_never_re
         server.stock().watch_node_groups(api::WatchNodeGroupsRequest::default()).await.unwrap().into_inner();
     while !stream.message().await.unwrap().unwrap().complete {}
 
+    let mut health = HealthClient::new(server.endpoint().connect_lazy());
+    let mut health = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    while health.message().await.unwrap().unwrap().status() != ServingStatus::Serving {}
+
     server.process.signal(Signal::TERM);
+    assert_eq!(health.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    assert_eq!(health.message().await.unwrap(), None);
     let error = stream.message().await.unwrap_err();
     assert_eq!((error.code(), &*reason(&error)), (Code::Unavailable, "SHUTTING_DOWN"));
     assert_eq!((server.admin("/readyz").await.0, server.admin("/livez").await.0), (503, 200));

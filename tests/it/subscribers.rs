@@ -1,15 +1,16 @@
-//! Subscribers that misbehave, or are many.
+//! Clients that misbehave, or are many.
 
 use std::process::Command;
 
 use futures_util::future::{join_all, try_join_all};
 use nodeinfo::api::{self, node_info_service_client::NodeInfoServiceClient};
-use tokio::net::TcpStream;
-use tonic::{Code, Streaming};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tonic::{Code, Request, Streaming};
+use tonic_prost::ProstCodec;
 
 use crate::support::{
     SECOND,
-    process::free_port,
+    process::{Process, Signal, free_port, nodeinfo},
     server::{Server, reason},
     until,
 };
@@ -54,16 +55,16 @@ async fn one_that_never_reads_is_dropped_one_that_is_slow_skips_and_neither_hold
     assert!(!healthy.picture().is_stale());
 }
 
+async fn watcher(server: &Server) -> Process {
+    let watcher = Process::spawn(nodeinfo().args(["watch", "-s", &server.address]), server.path("watch.log"));
+    streams_reach(server, 1.0).await;
+    watcher
+}
+
 #[tokio::test]
 async fn one_that_vanishes_frees_its_place() {
     let server = Server::start("--demo --demo-rate=0").await;
-    let mut command = crate::support::process::nodeinfo();
-    let watcher = crate::support::process::Process::spawn(
-        command.args(["watch", "-s", &server.address]),
-        server.path("watch.log"),
-    );
-    streams_reach(&server, 1.0).await;
-    drop(watcher);
+    drop(watcher(&server).await);
     streams_reach(&server, 0.0).await;
 }
 
@@ -116,4 +117,40 @@ async fn out_of_file_descriptors_new_connections_wait_and_all_else_works() {
     established.list_nodes(Default::default()).await.unwrap();
     drop(flood);
     server.client().list_nodes(Default::default()).await.unwrap();
+}
+
+#[tokio::test]
+async fn replies_that_are_never_read_take_bounded_memory_and_make_way_for_others() {
+    let server = Server::start("--demo --demo-nodes=2000 --demo-pods=0 --demo-rate=0").await;
+    let request = api::GetAvailableNodesRequest { view: api::NodeView::Full.into(), ..Default::default() };
+    let channel = server.endpoint().connect().await.unwrap();
+    // Called as streams, so that the replies are left unread. Together they are about 2 GB.
+    let unread = (0..1000).map(|_| {
+        let (mut grpc, request) = (tonic::client::Grpc::new(channel.clone()), Request::new(request.clone()));
+        tokio::spawn(async move {
+            let path = "/nodeinfo.v1.NodeInfoService/GetAvailableNodes".parse().unwrap();
+            grpc.ready().await.unwrap();
+            grpc.server_streaming(request, path, ProstCodec::<_, ()>::default()).await
+        })
+    });
+    let _unread: Vec<_> = unread.collect();
+    until("the hang-up", async || {
+        server.node("general-0000").await;
+        server.process.log().contains("unread replies held up others")
+    })
+    .await;
+    assert!(server.client().get_available_nodes(request).await.unwrap().nodes.len() > 1900);
+    assert!(server.process.memory_bytes("VmHWM") < 400 << 20);
+}
+
+#[tokio::test]
+#[ignore = "waits for a minute"]
+async fn a_silent_subscriber_and_a_connection_that_makes_no_call_are_closed() {
+    let server = Server::start("--demo --demo-rate=0").await;
+    let mut unused = TcpStream::connect(&server.address).await.unwrap();
+    unused.write_all(b"PRI").await.unwrap();
+    let frozen = watcher(&server).await;
+    frozen.signal(Signal::STOP);
+    streams_reach(&server, 0.0).await;
+    until("no connections", async || server.metric("nodeinfo_connections").await == Some(0.0)).await;
 }
