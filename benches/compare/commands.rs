@@ -1,16 +1,12 @@
 //! How long each command takes, from its start to its end or to its first screen.
 
-use std::{
-    io::{Read, Write},
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use crate::{
     Plan,
     reference::node_name,
     report::{Figure, Report, Target, median},
-    support::{control_plane::ControlPlane, process::nodeinfo, server::Server},
+    support::{control_plane::ControlPlane, server::Server, terminal::Terminal},
 };
 
 const RUNS: u32 = 5;
@@ -27,22 +23,16 @@ async fn time(server: &Server, args: impl Fn(u32) -> String, expected: &str) -> 
     Figure::Time(median(times))
 }
 
-/// The time until a command that does not end by itself has shown `expected`.
-fn time_to_show(command: &mut Command, expected: &str) -> Duration {
-    let started = Instant::now();
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let (mut shown, mut chunk) = (String::new(), [0; 4096]);
-    while !shown.contains(expected) {
-        let size = child.stdout.as_mut().unwrap().read(&mut chunk).unwrap();
-        assert!(size > 0, "{shown}");
-        shown += &String::from_utf8_lossy(&chunk[..size]);
+/// The median time until a command that does not end by itself shows `expected` in a terminal.
+async fn time_to_show(server: &Server, command: &str, expected: &str) -> Figure {
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        let started = Instant::now();
+        let mut terminal = Terminal::run(160, &format!("{command} -s {}", server.address));
+        terminal.shows(&[expected]).await;
+        times.push(started.elapsed());
     }
-    let time = started.elapsed();
-    child.stdin.as_mut().unwrap().write_all(b"q").unwrap();
-    child.kill().unwrap();
-    child.wait().unwrap();
-    time
+    Figure::Time(median(times))
 }
 
 pub async fn measure_reading(plan: Plan, report: &mut Report) {
@@ -65,18 +55,12 @@ pub async fn measure_reading(plan: Plan, report: &mut Report) {
         ] {
             report.note(&format!("`{args}`"), time(&server, |_| args.into(), expected).await);
         }
-        let watch = (0..RUNS)
-            .map(|_| time_to_show(nodeinfo().args(["watch", "-s", &server.address]), "nvidia.com/gpu"));
-        report.note("`watch`, to its first lines", Figure::Time(median(watch)));
-        // script(1) provides the terminal.
-        let top = format!(
-            "stty cols 160 rows 50; exec '{}' top -s {}",
-            env!("CARGO_BIN_EXE_nodeinfo"),
-            server.address
-        );
-        let top = (0..RUNS)
-            .map(|_| time_to_show(Command::new("script").args(["-qfc", &top, "/dev/null"]), "general-00"));
-        report.note("`top`, to its first screen", Figure::Time(median(top)));
+        for (command, expected) in [("watch", "nvidia.com/gpu"), ("top", "general-00")] {
+            report.note(
+                &format!("`{command}`, to its first screen"),
+                time_to_show(&server, command, expected).await,
+            );
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The flags that say whom to ask: a server, or the service started in this process.
 
-use std::{path::PathBuf, time::Duration};
+use std::{cell::Cell, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
@@ -71,6 +71,7 @@ pub struct Session {
     pub client: Client,
     /// Unset for the service in this process.
     address: Option<String>,
+    flagged: Cell<bool>,
 }
 
 impl ServerArgs {
@@ -95,7 +96,7 @@ impl ServerArgs {
         let hint = if address.is_none() { "; start `nodeinfo serve`, or see --server" } else { "" };
         let address = address.map_or(DEFAULT_SERVER, String::as_str);
         match Client::connect_with(address, options).await {
-            Ok(client) => Ok(Session { client, address: Some(address.into()) }),
+            Ok(client) => Ok(Session::new(client, Some(address.into()))),
             Err(error) if error.to_string().contains("InvalidContentType") => {
                 bail!("{address} does not speak TLS")
             }
@@ -146,7 +147,7 @@ impl Target {
             }
             outcome => outcome?,
         }
-        Ok(Session { client: Client::from_channel(service.into_channel().await?, None), address: None })
+        Ok(Session::new(Client::from_channel(service.into_channel().await?, None), None))
     }
 }
 
@@ -167,6 +168,10 @@ pub fn progress(places: &[Place]) -> Option<ProgressBar> {
 }
 
 impl Session {
+    fn new(client: Client, address: Option<String>) -> Self {
+        Self { client, address, flagged: Cell::new(false) }
+    }
+
     /// Unwraps a reply, and says which server it was if the connection failed.
     pub fn check<T>(&self, reply: Result<T, tonic::Status>) -> Result<T> {
         reply.map_err(|status| match (&self.address, std::error::Error::source(&status)) {
@@ -180,9 +185,12 @@ impl Session {
         })
     }
 
-    /// Says on standard error if the data is not a whole and current picture of a real cluster.
+    /// Says on standard error, once, if the data is not a whole and current picture of a real cluster.
     pub fn flag(&self, snapshot: Option<&api::Snapshot>) {
-        let Some(snapshot) = snapshot else { return };
+        let Some(snapshot) = snapshot.filter(|_| !self.flagged.get()) else { return };
+        self.flagged.set(
+            snapshot.stale || snapshot.unreadable_objects > 0 || snapshot.source() != api::Source::Cluster,
+        );
         let (age, who) =
             (render::age(snapshot.confirm_time), self.address.as_deref().unwrap_or("the service"));
         if snapshot.stale {

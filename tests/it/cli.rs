@@ -162,6 +162,9 @@ async fn stats_totals_several_servers_and_names_one_that_fails() {
             && err.contains("serves the demo"),
         "{err}"
     );
+    let namesake = Server::start(&format!("{DUMP} --cluster-name=east")).await;
+    let out = east.cli(&format!("stats -s {}", namesake.address)).await.ok();
+    assert!(out.contains(&east.address) && out.contains(&namesake.address), "{out}");
 }
 
 #[tokio::test]
@@ -240,6 +243,31 @@ async fn watch_prints_a_line_for_each_change_and_flags_a_lost_server() {
     }
     drop(server);
     until("the warning", async || watch.log().contains("warning: stale: ")).await;
+}
+
+#[tokio::test]
+async fn watch_as_json_is_whole_batches_and_says_when_they_are_stale() {
+    for (subject, items, count) in [("nodes", "upserted", 3), ("groups", "changes", 2)] {
+        let (server, log) = (Server::start(DUMP).await, tempfile::NamedTempFile::new().unwrap());
+        let args = ["watch", subject, "-o", "json", "-s", &server.address];
+        let watch = Process::spawn(nodeinfo().args(args), log.path().into());
+        let batches = || watch.log().lines().flat_map(serde_json::from_str).collect::<Vec<Value>>();
+        until("the first batch", async || batches().len() == 1).await;
+        drop(server);
+        until("the second", async || batches().len() == 2).await;
+        let shape = |batch: &Value| {
+            json!([
+                batch["reset"],
+                batch["complete"],
+                batch[items].as_array().map(Vec::len),
+                batch["snapshot"]["stale"]
+            ])
+        };
+        assert_eq!(
+            batches().iter().map(shape).collect::<Vec<_>>(),
+            [json!([true, true, count, null]), json!([null, true, null, true])]
+        );
+    }
 }
 
 #[test]

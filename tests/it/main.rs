@@ -19,4 +19,5 @@ mod subscribers;
 #[allow(dead_code, reason = "some of it is for the benchmark")]
 mod support;
 mod tls;
+mod top;
 mod writes;

@@ -7,7 +7,7 @@ use tonic::Code;
 
 use crate::{
     access::with_token,
-    support::{control_plane::ControlPlane, objects::*, server::Server, until},
+    support::{control_plane::ControlPlane, objects::*, server::Server, terminal::Terminal, until},
 };
 
 async fn writable() -> (ControlPlane, Server) {
@@ -170,7 +170,38 @@ async fn the_writing_commands_take_kubectls_syntax_and_stale_data_is_flagged() {
         transcript += &format!("$ nodeinfo {command}\n{}{}[exit {}]\n\n", ran.out, ran.err, ran.code);
     }
     insta::assert_snapshot!("writes", transcript);
+    plane.create(&node("b", Null)).await;
+    until("b", async || server.try_node("b").await.is_ok()).await;
+    let documents = server.cli("cordon b b -o yaml --token=admin").await.ok();
+    assert_eq!(documents.matches("---\nnode:").count(), 2, "{documents}");
+
     plane.api_server = None;
-    until("the warning", async || server.cli("stats").await.err.contains("has stale data, last confirmed"))
-        .await;
+    let warning = "has stale data, last confirmed";
+    until("the warning", async || server.cli("stats").await.err.contains(warning)).await;
+    assert_eq!(server.cli("taint b b absent- --token=admin").await.err.matches(warning).count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn deleting_asks_first_and_spares_a_node_that_was_replaced_meanwhile() {
+    let (plane, server) = writable().await;
+    for (answer, replace, outcome, code) in [
+        ("\r", false, "nothing was deleted", 2),
+        ("y\r", true, "uid", 2),
+        ("y\r", false, "node/a deleted", 0),
+    ] {
+        let mut terminal = Terminal::run(200, &format!("delete-node a --token=admin -s {}", server.address));
+        terminal.shows(&["Delete node a, which has 0 pods? [y/N]"]).await;
+        if replace {
+            plane.delete("/api/v1/nodes/a").await;
+            plane.create(&node("a", Null)).await;
+            until("the new one", async || {
+                server.try_node("a").await.is_ok_and(|node| node.labels.is_empty())
+            })
+            .await;
+        }
+        terminal.press(answer);
+        terminal.shows(&[outcome]).await;
+        assert_eq!((terminal.exit_code().await, server.try_node("a").await.is_ok()), (Some(code), code != 0));
+    }
 }

@@ -72,7 +72,7 @@ impl WriteArgs {
                 format!("node/{name} {done}{}", if self.is_dry_run() { " (dry run)" } else { "" }).into(),
             )
         };
-        render::print(&if self.output.is_structured() { self.output.message(reply)? } else { line() })?;
+        render::print(&if self.output.is_structured() { self.output.event(reply)? } else { line() })?;
         Ok(())
     }
 }
@@ -187,7 +187,9 @@ async fn update(
             .client
             .get_node(api::GetNodeRequest { name: request.name.clone(), allow_stale: false })
             .await;
-        let before = session.check(read)?.node.unwrap_or_default();
+        let read = session.check(read)?;
+        session.flag(read.snapshot.as_ref());
+        let before = read.node.unwrap_or_default();
         if let Some(absent) = would_remove_nothing(&request, &before) {
             bail!("it has no {absent}");
         }

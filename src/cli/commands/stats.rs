@@ -34,6 +34,8 @@ impl Args {
         let spinner = progress(&places);
         let asked = join_all(places.iter().map(|place| self.ask(place))).await;
         drop(spinner);
+        let own_name = |reply: &Statistics| reply.snapshot.clone().unwrap_or_default().cluster;
+        let uses = asked.iter().flatten().counts_by(|(_, reply)| own_name(reply));
         let mut clusters = Vec::new();
         for (place, outcome) in places.iter().zip(asked) {
             let (session, reply) = match outcome {
@@ -44,8 +46,8 @@ impl Args {
                 outcome => outcome?,
             };
             session.flag(reply.snapshot.as_ref());
-            let own_name = reply.snapshot.clone().unwrap_or_default().cluster;
-            let name = place.name().filter(|_| own_name == "default").map_or(own_name, Into::into);
+            let name = own_name(&reply);
+            let name = place.name().filter(|_| name == "default" || uses[&name] > 1).map_or(name, Into::into);
             clusters.push((name, Ok(reply)));
         }
         render::print(&self.text(&clusters)?)?;

@@ -1,10 +1,11 @@
 //! `nodeinfo watch`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, ValueEnum};
 use itertools::Itertools;
+use prost::Name;
 
 use crate::{
     api::{self, node_group_change::Kind},
@@ -48,20 +49,28 @@ impl Args {
                 filter: Some(filter),
                 ..Default::default()
             });
-            return follow(&session, mirror, |old, new| {
-                new.changes_since(old).map(|change| node_line(output, new, change)).collect()
+            return follow(&session, mirror, |step| {
+                if output.is_structured() {
+                    node_batch(output, step)
+                } else {
+                    Ok(step.new.changes_since(step.old).map(node_line).collect())
+                }
             })
             .await;
         }
-        let groups = std::mem::take(&mut filter.groups);
+        let groups = mem::take(&mut filter.groups);
         ensure!(
             filter == api::NodeFilter::default(),
             "groups are filtered by --group alone; try `nodeinfo watch nodes`"
         );
         let session = self.target.connect(given).await?;
         let mirror = session.client.mirror_groups(api::WatchNodeGroupsRequest { allow_stale, groups });
-        follow(&session, mirror, |old, new| {
-            if output.is_structured() { group_batch(output, old, new) } else { Ok(group_lines(old, new)) }
+        follow(&session, mirror, |step| {
+            if output.is_structured() {
+                group_batch(output, step)
+            } else {
+                Ok(group_lines(step.old, step.new))
+            }
         })
         .await
     }
@@ -79,23 +88,49 @@ pub async fn first_picture<T: Clone + Send + Sync + 'static>(
 async fn follow<T: Clone + Send + Sync + 'static>(
     session: &Session,
     mut mirror: Mirror<T>,
-    describe: impl Fn(&Picture<T>, &Picture<T>) -> Result<String>,
+    describe: impl Fn(&Step<'_, T>) -> Result<String>,
 ) -> Result<()> {
     let (mut old, mut new) = (Picture::default(), first_picture(session, &mut mirror).await?);
     session.flag(new.snapshot());
-    let mut was_stale = new.is_stale();
-    while render::print(&describe(&old, &new)?)? {
+    let (mut is_stale, mut turned) = (new.is_stale(), false);
+    while render::print(&describe(&Step { old: &old, new: &new, turned })?)? {
         (old, new) = (new, mirror.changed().await);
-        match (was_stale, new.stale_cause()) {
-            (false, Some(cause)) => {
-                render::warn(format_args!("{}  warning: stale: {}", clock(), printable(cause)))
-            }
-            (true, None) => render::warn(format_args!("{}  current again", clock())),
-            _ => {}
+        turned = mem::replace(&mut is_stale, new.is_stale()) != is_stale;
+        match new.stale_cause() {
+            _ if !turned => {}
+            Some(cause) => render::warn(format_args!("{}  warning: stale: {}", clock(), printable(cause))),
+            None => render::warn(format_args!("{}  current again", clock())),
         }
-        was_stale = new.is_stale();
     }
     Ok(())
+}
+
+/// From one picture to the next.
+struct Step<'a, T> {
+    old: &'a Picture<T>,
+    new: &'a Picture<T>,
+    /// Whether the data has become stale, or fresh again.
+    turned: bool,
+}
+
+impl<T> Step<'_, T> {
+    /// The message that `batch` makes from a snapshot and `reset`, unless there is nothing to tell.
+    fn event<M: Name>(
+        &self,
+        output: &Output,
+        is_empty: bool,
+        batch: impl FnOnce(api::Snapshot, bool) -> M,
+    ) -> Result<String> {
+        let reset = self.old.snapshot().is_none();
+        if is_empty && !reset && !self.turned {
+            return Ok(String::new());
+        }
+        // The server's own word on this may be from before it was lost.
+        let (stale, stale_cause) = (self.new.is_stale(), self.new.stale_cause().unwrap_or_default().into());
+        let snapshot =
+            api::Snapshot { stale, stale_cause, ..self.new.snapshot().cloned().unwrap_or_default() };
+        output.event(&batch(snapshot, reset))
+    }
 }
 
 fn clock() -> String {
@@ -106,26 +141,31 @@ fn line(text: String, tone: Tone) -> String {
     render::line(Cell::new(format!("{}  {text}", clock()), tone))
 }
 
-fn node_line(
-    output: &Output,
-    picture: &Picture<api::Node>,
-    change: Difference<'_, api::Node>,
-) -> Result<String> {
-    if output.is_structured() {
-        return output.event(&api::WatchNodesResponse {
-            snapshot: picture.snapshot().cloned(),
-            upserted: change.new.into_iter().cloned().collect(),
-            removed: change.new.is_none().then(|| change.key.into()).into_iter().collect(),
-            ..Default::default()
-        });
-    }
-    let Some(node) = change.new else { return Ok(line(format!("{}  removed", change.key), Tone::Bad)) };
+fn node_batch(output: &Output, step: &Step<'_, api::Node>) -> Result<String> {
+    let (upserted, removed) = upserted_and_removed(step.new.changes_since(step.old));
+    step.event(output, upserted.is_empty() && removed.is_empty(), |snapshot, reset| api::WatchNodesResponse {
+        snapshot: Some(snapshot),
+        upserted,
+        removed,
+        reset,
+        complete: true,
+    })
+}
+
+fn upserted_and_removed<'a, T: Clone + 'a>(
+    changes: impl IntoIterator<Item = Difference<'a, T>>,
+) -> (Vec<T>, Vec<String>) {
+    changes.into_iter().map(|change| change.new.cloned().ok_or_else(|| change.key.into())).partition_result()
+}
+
+fn node_line(change: Difference<'_, api::Node>) -> String {
+    let Some(node) = change.new else { return line(format!("{}  removed", change.key), Tone::Bad) };
     let shown = [Resource::CPU, Resource::MEMORY].into_iter().chain(Resource::extended([&node.free]));
     let free =
         shown.map(|resource| format!("{} {}", resource.0, resource.show(resource.of(&node.free)))).join(", ");
     let status = render::availability(&node.unavailable_reasons);
     let tone = if node.available { Tone::Plain } else { Tone::Bad };
-    Ok(line(format!("{}  in {}  {}  free: {free}", node.name, node.group, status.text()), tone))
+    line(format!("{}  in {}  {}  free: {free}", node.name, node.group, status.text()), tone)
 }
 
 /// Calls `visit` for each group that changed, with its members' changes.
@@ -185,9 +225,10 @@ fn member_line(
     line(format!("{name}  {what}  {}", status.text()), if member.available { Tone::Plain } else { Tone::Bad })
 }
 
-fn group_batch(output: &Output, old: &Picture<Group>, new: &Picture<Group>) -> Result<String> {
+fn group_batch(output: &Output, step: &Step<'_, Group>) -> Result<String> {
     let mut changes = Vec::new();
-    for_each_group(old, new, |group, members| {
+    for_each_group(step.old, step.new, |group, members| {
+        let (upserted, removed) = upserted_and_removed(members);
         let kind = match (group.old, group.new) {
             (None, _) => Kind::Added,
             (_, None) => Kind::Removed,
@@ -198,17 +239,14 @@ fn group_batch(output: &Output, old: &Picture<Group>, new: &Picture<Group>) -> R
             kind: kind.into(),
             taints: group.new.map(|group| group.taints.clone()).unwrap_or_default(),
             counts: Some(group.new.map(|group| group.counts).unwrap_or_default()),
-            upserted: members.iter().filter_map(|member| member.new.cloned()).collect(),
-            removed: members
-                .iter()
-                .filter(|member| member.new.is_none())
-                .map(|member| member.key.into())
-                .collect(),
+            upserted,
+            removed,
         });
     });
-    let (snapshot, reset) = (new.snapshot().cloned(), old.snapshot().is_none());
-    if changes.is_empty() && !reset {
-        return Ok(String::new());
-    }
-    output.event(&api::WatchNodeGroupsResponse { snapshot, changes, reset, complete: true })
+    step.event(output, changes.is_empty(), |snapshot, reset| api::WatchNodeGroupsResponse {
+        snapshot: Some(snapshot),
+        changes,
+        reset,
+        complete: true,
+    })
 }

@@ -6,6 +6,7 @@ pub mod objects;
 pub mod process;
 pub mod proxy;
 pub mod server;
+pub mod terminal;
 
 use std::time::{Duration, Instant};
 
