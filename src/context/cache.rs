@@ -130,11 +130,12 @@ impl Cache {
 
     fn host_mut(&mut self, name: &Text) -> &mut Host {
         self.changed = true;
-        let host = self.hosts.entry(name.clone()).or_default();
-        if !mem::replace(&mut host.is_dirty, true) {
+        // Cloning the name for each pod of a long list would be a cache miss each time.
+        if !self.hosts.get(name).is_some_and(|host| host.is_dirty) {
+            self.hosts.entry(name.clone()).or_default().is_dirty = true;
             self.dirty.push(name.clone());
         }
-        host
+        self.hosts.get_mut(name).expect("a dirty host exists")
     }
 
     fn apply_node(&mut self, node: Arc<Node>) {

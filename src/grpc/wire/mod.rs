@@ -6,6 +6,8 @@ mod pod;
 mod request;
 mod totals;
 
+use std::collections::BTreeMap;
+
 pub use fit::{candidate, fit, topology_key};
 pub use node::{View, member, node_field};
 pub use request::{count, edit, filter};
@@ -18,16 +20,15 @@ use crate::{
 
 impl From<&Resources> for api::Resources {
     fn from(resources: &Resources) -> Self {
+        // Collecting would sort the names again, in a vector of their own.
+        let mut extended = BTreeMap::new();
+        extended.extend(resources.extended().iter().map(|(name, amount)| (name.into(), saturate(*amount))));
         Self {
             cpu_millis: saturate(resources.cpu_millis),
             memory_bytes: saturate(resources.memory_bytes),
             ephemeral_storage_bytes: saturate(resources.ephemeral_storage_bytes),
             pods: saturate(resources.pods),
-            extended: resources
-                .extended()
-                .iter()
-                .map(|(name, amount)| (name.into(), saturate(*amount)))
-                .collect(),
+            extended,
         }
     }
 }
@@ -40,7 +41,9 @@ fn resources(resources: &Resources) -> Option<api::Resources> {
 fn free(free: &Resources, allocatable: &Resources) -> Option<api::Resources> {
     let mut shown = api::Resources::from(free);
     for (name, _) in allocatable.extended() {
-        shown.extended.entry(name.into()).or_default();
+        if !shown.extended.contains_key(&**name) {
+            shown.extended.insert(name.into(), 0);
+        }
     }
     Some(shown)
 }
