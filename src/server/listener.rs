@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
-use super::tls::Tls;
+use super::{batching::Batching, tls::Tls};
 use crate::{
     grpc::{MAX_STREAMS, Services},
     metrics::METRICS,
@@ -115,6 +115,7 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
         let (services, hang_up) = (services.clone(), hang_up.clone());
         async move { Ok::<_, Infallible>(services.call(request.map(Body::new), &hang_up).await) }
     });
+    let io = Batching::new(io);
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
@@ -124,7 +125,7 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
         // h2 closes a connection whose small unread frames pass a share of this, as a burst of requests would.
         .initial_connection_window_size(16 << 20)
         .max_send_buf_size(64 << 10)
-        .serve_connection(TokioIo::new(io), service);
+        .serve_connection(TokioIo::new(&io), service);
     let mut connection = pin!(connection);
     // hyper's pings begin only after the client's preface, so a peer that vanishes before that would stay for ever.
     let unused = async {
@@ -133,12 +134,14 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
     };
     tokio::select! {
         biased;
-        _ = connection.as_mut() => return,
+        () = io.drive(connection.as_mut()) => return,
         () = hang_up.cancelled() => return tracing::warn!("closed a connection whose unread replies held up others"),
         true = unused => {}
         () = shutdown.cancelled() => {}
     }
     connection.as_mut().graceful_shutdown();
     // A call that slipped in meanwhile may go on.
-    while timeout(PING_TIMEOUT, connection.as_mut()).await.is_err() && was_called.load(Ordering::Relaxed) {}
+    while timeout(PING_TIMEOUT, io.drive(connection.as_mut())).await.is_err()
+        && was_called.load(Ordering::Relaxed)
+    {}
 }

@@ -1,6 +1,7 @@
 //! Putting the parts together into a process that starts, serves and stops.
 
 mod admin;
+mod batching;
 mod embedded;
 mod gauges;
 mod ingest;

@@ -122,6 +122,16 @@ async fn taints_decide_groups_and_availability() {
 }
 
 #[tokio::test]
+async fn a_group_is_summed_over_all_of_its_nodes_and_over_the_available_ones() {
+    let objects = [node("a", Null), node("b", cordoned()), node("c", labelled(json!({ "pool": "whole" })))];
+    let server = Server::of(&objects, "--pool-label=pool").await;
+    let groups = server.client().list_node_groups(Default::default()).await.unwrap().groups;
+    let cpu = |summary: Option<api::ResourceSummary>| summary.unwrap().allocatable.unwrap().cpu_millis;
+    let sums: Vec<_> = groups.into_iter().map(|group| [group.all, group.available].map(cpu)).collect();
+    assert_eq!(sums, [[16_000, 8000], [8000, 8000]]);
+}
+
+#[tokio::test]
 async fn each_part_of_a_filter_selects_for_every_rpc() {
     let owners = json!([{ "kind": "Machine", "uid": "m1" }, { "kind": "NodeClaim", "uid": "c1" }]);
     let meta = json!({ "uid": "u1", "labels": { "pool": "batch", "rack": "7" }, "annotations": { "note": "a/b:c" }, "ownerReferences": owners });

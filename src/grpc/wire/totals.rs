@@ -13,6 +13,9 @@ use crate::{
     model::{ResourceName, TenantQuota, Text, saturate},
 };
 
+const GROUP_ALL_FIELD: u32 = 4;
+const GROUP_AVAILABLE_FIELD: u32 = 5;
+
 /// Every group as fields of a reply. Only those that changed since they were last asked for are encoded.
 pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Bytes {
     let mut fields = Vec::new();
@@ -38,15 +41,20 @@ pub fn partial_groups<'a>(
 }
 
 fn without_members(id: &Text, group: &Group) -> Bytes {
-    let group = api::NodeGroup {
+    let Group { totals, taints, .. } = group;
+    let head = api::NodeGroup {
         id: id.into(),
-        taints: group.taints.keys().map(Into::into).collect(),
-        counts: Some(group.totals.counts.into()),
-        all: summary(&group.totals.all()),
-        available: summary(&group.totals.available),
-        members: Vec::new(),
+        taints: taints.keys().map(Into::into).collect(),
+        counts: Some(totals.counts.into()),
+        ..Default::default()
     };
-    group.encode_to_vec().into()
+    // In most small groups every node is available, and then one encoding serves as both summaries.
+    let available = summary(&totals.available).encode_to_vec();
+    let all = (totals.counts.available < totals.counts.total).then(|| summary(&totals.all()).encode_to_vec());
+    let mut fields = head.encode_to_vec();
+    put_field(GROUP_ALL_FIELD, &[all.as_ref().unwrap_or(&available)], &mut fields);
+    put_field(GROUP_AVAILABLE_FIELD, &[&available], &mut fields);
+    fields.into()
 }
 
 fn members<'a>(nodes: impl Iterator<Item = &'a RatedNode>) -> Bytes {
@@ -58,8 +66,8 @@ pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatis
     api::GetClusterStatisticsResponse {
         snapshot: None,
         counts: Some(totals.counts.into()),
-        all: summary(&totals.all()),
-        available: summary(&totals.available),
+        all: Some(summary(&totals.all())),
+        available: Some(summary(&totals.available)),
         pending: Some(api::PendingDemand {
             pod_count: pending.pod_count as i32,
             requests: resources(&pending.requests),
@@ -69,15 +77,15 @@ pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatis
     }
 }
 
-fn summary(summary: &Summary) -> Option<api::ResourceSummary> {
-    Some(api::ResourceSummary {
+fn summary(summary: &Summary) -> api::ResourceSummary {
+    api::ResourceSummary {
         capacity: resources(&summary.capacity),
         allocatable: resources(&summary.allocatable),
         requested: resources(&summary.requested),
         limits: resources(&summary.limits),
         releasing: resources(&summary.releasing),
         free: free(&summary.free, &summary.allocatable),
-    })
+    }
 }
 
 fn quota(quota: &TenantQuota) -> api::TenantQuota {
