@@ -26,7 +26,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Args {
     /// What to measure [default: all]
     parts: Vec<Part>,
-    /// A tenth of the size and shorter rounds. The targets do not apply
+    /// A tenth of the size and shorter rounds. Targets are judged only at 5,000 nodes
     #[arg(long)]
     quick: bool,
     /// Passed by cargo
