@@ -8,14 +8,22 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_imports(true).include_source_info(true);
-    compiler.open_files(["nodeinfo/v1/node_info.proto", "nodeinfo/v1/node_admin.proto"])?;
-    fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+    compiler.open_files([
+        "nodeinfo/v1/node_info.proto",
+        "nodeinfo/v1/node_admin.proto",
+    ])?;
+    fs::write(
+        out.join("descriptors.bin"),
+        compiler.encode_file_descriptor_set(),
+    )?;
     let files = compiler.file_descriptor_set();
 
     // Ordered maps make equal messages encode to equal bytes, which streams and page tokens rely on.
     let mut messages = tonic_prost_build::Config::new();
     messages.btree_map(["."]).enable_type_names();
-    tonic_prost_build::configure().build_server(false).compile_fds_with_config(files.clone(), messages)?;
+    tonic_prost_build::configure()
+        .build_server(false)
+        .compile_fds_with_config(files.clone(), messages)?;
 
     // The server's twin of each service replies with bytes that are already encoded.
     let server_out = out.join("server");
@@ -25,7 +33,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .out_dir(server_out)
         .codec_path("crate::grpc::reply::Codec")
         .extern_path(".nodeinfo.v1", "crate::api");
-    for method in files.file.iter().flat_map(|file| &file.service).flat_map(|service| &service.method) {
+    for method in files
+        .file
+        .iter()
+        .flat_map(|file| &file.service)
+        .flat_map(|service| &service.method)
+    {
         server = server.extern_path(method.output_type(), "crate::grpc::reply::Reply");
     }
     Ok(server.compile_fds(files)?)

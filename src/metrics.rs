@@ -3,13 +3,14 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry, core::Collector, exponential_buckets,
-    histogram_opts, opts,
+    HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry, core::Collector,
+    exponential_buckets, histogram_opts, opts,
 };
 
 use crate::model::Kind;
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metric names are valid"));
+pub static METRICS: LazyLock<Metrics> =
+    LazyLock::new(|| Metrics::new().expect("the metric names are valid"));
 
 pub struct Metrics {
     pub registry: Registry,
@@ -28,19 +29,28 @@ impl Metrics {
     fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let counters =
-            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts!(name, help), labels)?);
+        registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
+        let counters = |name, help, labels: &[&str]| {
+            register(&registry, IntCounterVec::new(opts!(name, help), labels)?)
+        };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
         let latency = histogram_opts!(
             "nodeinfo_rpc_duration_seconds",
             "Time from a call's arrival to the start of its reply.",
             exponential_buckets(0.0001, 4.0, 9)?
         );
-        let slow_streams =
-            IntCounter::new("nodeinfo_slow_streams_total", "Streams dropped for making no progress.")?;
+        let slow_streams = IntCounter::new(
+            "nodeinfo_slow_streams_total",
+            "Streams dropped for making no progress.",
+        )?;
         let metrics = Self {
-            lists: counters("nodeinfo_lists_total", "Full lists read from the API server.", &["kind"])?,
+            lists: counters(
+                "nodeinfo_lists_total",
+                "Full lists read from the API server.",
+                &["kind"],
+            )?,
             events: counters(
                 "nodeinfo_watch_events_total",
                 "Changes received from the API server.",
@@ -76,6 +86,11 @@ impl Metrics {
     }
 }
 
-pub fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
-    registry.register(Box::new(collector.clone())).map(|()| collector)
+pub fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: C,
+) -> prometheus::Result<C> {
+    registry
+        .register(Box::new(collector.clone()))
+        .map(|()| collector)
 }

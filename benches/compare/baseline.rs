@@ -41,7 +41,10 @@ impl Helper {
     /// Returns once the helper listens, or has read its lists.
     pub async fn spawn(&self, log: std::path::PathBuf) -> Process {
         let mut command = Command::new(env::current_exe().unwrap());
-        let mut process = Process::spawn(command.env(VARIABLE, serde_json::to_string(self).unwrap()), log);
+        let mut process = Process::spawn(
+            command.env(VARIABLE, serde_json::to_string(self).unwrap()),
+            log,
+        );
         until("a baseline", async || {
             process.assert_running();
             process.log().contains(DONE)
@@ -56,7 +59,8 @@ impl Helper {
             Self::StoredBytes { address, tls } => serve_stored_bytes(&address, tls).await,
             Self::ReadLists { kubeconfig } => {
                 let client = control_plane::client(&fs::read_to_string(kubeconfig).unwrap()).await;
-                let (nodes, pods) = tokio::join!(drain(&client, NODE_LIST), drain(&client, POD_LIST));
+                let (nodes, pods) =
+                    tokio::join!(drain(&client, NODE_LIST), drain(&client, POD_LIST));
                 assert!(pods > nodes);
                 println!("{DONE}");
                 std::future::pending().await
@@ -68,7 +72,12 @@ impl Helper {
 pub async fn protobuf(client: &kube::Client, path: &str) -> kube::client::Body {
     let request = http::Request::get(path).header("accept", "application/vnd.kubernetes.protobuf");
     let response = client
-        .send(request.header("accept-encoding", "identity").body(Vec::new().into()).unwrap())
+        .send(
+            request
+                .header("accept-encoding", "identity")
+                .body(Vec::new().into())
+                .unwrap(),
+        )
         .await
         .unwrap();
     assert_eq!(response.status(), 200);
@@ -92,12 +101,18 @@ async fn serve_stored_bytes(address: &str, tls: Option<[String; 2]>) {
     let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
         let unary = unary.clone();
         async move {
-            Ok::<_, Infallible>(Grpc::new(ProstCodec::<Bytes, u32>::default()).unary(unary, request).await)
+            Ok::<_, Infallible>(
+                Grpc::new(ProstCodec::<Bytes, u32>::default())
+                    .unary(unary, request)
+                    .await,
+            )
         }
     });
     let mut server = Server::builder();
     if let Some([cert, key]) = tls.map(|files| files.map(|file| fs::read(file).unwrap())) {
-        server = server.tls_config(ServerTlsConfig::new().identity(Identity::from_pem(cert, key))).unwrap();
+        server = server
+            .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(cert, key)))
+            .unwrap();
     }
     let incoming = tonic::transport::server::TcpIncoming::bind(address.parse().unwrap())
         .unwrap()

@@ -46,27 +46,50 @@ fn timed<Reply: Message + Default>(
     request: impl Message,
     is_right: impl Fn(Reply) -> bool + 'static,
 ) -> Timed {
-    let call = Call::new(&format!("NodeInfoService/{}", name.split(',').next().unwrap()), &request);
-    Timed { name, class, call, is_right: Box::new(move |reply| is_right(Reply::decode(reply).unwrap())) }
+    let call = Call::new(
+        &format!("NodeInfoService/{}", name.split(',').next().unwrap()),
+        &request,
+    );
+    Timed {
+        name,
+        class,
+        call,
+        is_right: Box::new(move |reply| is_right(Reply::decode(reply).unwrap())),
+    }
 }
 
 /// `nodes` is how many the cluster has, of which churn may take one away, and `node` has pods.
 pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
     let is_all = move |count: i32| (nodes - 1..=nodes).contains(&(count as u32));
-    let selector =
-        "kubernetes.io/os=linux,topology.kubernetes.io/zone,karpenter.sh/capacity-type notin (reserved)";
-    let filter = Some(api::NodeFilter { label_selector: selector.into(), ..Default::default() });
+    let selector = "kubernetes.io/os=linux,topology.kubernetes.io/zone,karpenter.sh/capacity-type notin (reserved)";
+    let filter = Some(api::NodeFilter {
+        label_selector: selector.into(),
+        ..Default::default()
+    });
     let available = |name, class, view: NodeView| {
-        let request = api::GetAvailableNodesRequest { view: view.into(), ..Default::default() };
-        timed(name, class, request, move |reply: api::GetAvailableNodesResponse| {
-            reply.nodes.len() as u32 > nodes * 8 / 10 && reply.nodes.iter().all(|node| node.available)
-        })
+        let request = api::GetAvailableNodesRequest {
+            view: view.into(),
+            ..Default::default()
+        };
+        timed(
+            name,
+            class,
+            request,
+            move |reply: api::GetAvailableNodesResponse| {
+                reply.nodes.len() as u32 > nodes * 8 / 10
+                    && reply.nodes.iter().all(|node| node.available)
+            },
+        )
     };
     let groups = |name, class, filter, include_members| {
         timed(
             name,
             class,
-            api::ListNodeGroupsRequest { filter, include_members, allow_stale: false },
+            api::ListNodeGroupsRequest {
+                filter,
+                include_members,
+                allow_stale: false,
+            },
             move |reply: api::ListNodeGroupsResponse| {
                 is_all(
                     reply
@@ -85,10 +108,16 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         )
     };
     let statistics = |name, class, filter| {
-        let request = api::GetClusterStatisticsRequest { filter, allow_stale: false };
-        timed(name, class, request, move |reply: api::GetClusterStatisticsResponse| {
-            is_all(reply.counts.unwrap().total)
-        })
+        let request = api::GetClusterStatisticsRequest {
+            filter,
+            allow_stale: false,
+        };
+        timed(
+            name,
+            class,
+            request,
+            move |reply: api::GetClusterStatisticsResponse| is_all(reply.counts.unwrap().total),
+        )
     };
     let sorted_page = api::ListNodesRequest {
         filter: filter.clone(),
@@ -96,8 +125,11 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         page_size: 100,
         ..Default::default()
     };
-    let full_page =
-        api::ListNodesRequest { view: NodeView::Full.into(), page_size: 500, ..Default::default() };
+    let full_page = api::ListNodesRequest {
+        view: NodeView::Full.into(),
+        page_size: 500,
+        ..Default::default()
+    };
     let fit = api::CheckFitRequest {
         candidate: Some(Candidate::Manifest(MANIFEST.into())),
         topology_key: "topology.kubernetes.io/zone".into(),
@@ -106,22 +138,43 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
     let (name, host) = (node.to_owned(), node.to_owned());
     vec![
         available("GetAvailableNodes", Class::Bulk, NodeView::Basic),
-        available("GetAvailableNodes, ALLOCATION", Class::Other, NodeView::Allocation),
+        available(
+            "GetAvailableNodes, ALLOCATION",
+            Class::Other,
+            NodeView::Allocation,
+        ),
         available("GetAvailableNodes, FULL", Class::Other, NodeView::Full),
         timed(
             "GetNode",
             Class::Lookup,
-            api::GetNodeRequest { name: node.into(), allow_stale: false },
+            api::GetNodeRequest {
+                name: node.into(),
+                allow_stale: false,
+            },
             move |reply: api::GetNodeResponse| reply.node.unwrap().name == name,
         ),
         statistics("GetClusterStatistics", Class::Lookup, None),
         groups("ListNodeGroups", Class::Lookup, None, false),
         groups("ListNodeGroups, members", Class::Other, None, true),
-        timed("CheckFit", Class::Scan, fit, |reply: api::CheckFitResponse| {
-            reply.replicas > 0
-                && reply.domains.iter().map(|domain| domain.replicas).sum::<i64>() == reply.replicas
-        }),
-        statistics("GetClusterStatistics, filtered", Class::Scan, filter.clone()),
+        timed(
+            "CheckFit",
+            Class::Scan,
+            fit,
+            |reply: api::CheckFitResponse| {
+                reply.replicas > 0
+                    && reply
+                        .domains
+                        .iter()
+                        .map(|domain| domain.replicas)
+                        .sum::<i64>()
+                        == reply.replicas
+            },
+        ),
+        statistics(
+            "GetClusterStatistics, filtered",
+            Class::Scan,
+            filter.clone(),
+        ),
         groups("ListNodeGroups, filtered", Class::Scan, filter, false),
         timed(
             "ListNodes, filtered and sorted page of 100",
@@ -145,7 +198,10 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         timed(
             "ListPods, of one node",
             Class::Other,
-            api::ListPodsRequest { node: node.into(), ..Default::default() },
+            api::ListPodsRequest {
+                node: node.into(),
+                ..Default::default()
+            },
             move |reply: api::ListPodsResponse| {
                 !reply.pods.is_empty() && reply.pods.iter().all(|pod| pod.node == host)
             },
@@ -153,7 +209,10 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         timed(
             "ListPods, page of 500",
             Class::Other,
-            api::ListPodsRequest { page_size: 500, ..Default::default() },
+            api::ListPodsRequest {
+                page_size: 500,
+                ..Default::default()
+            },
             |reply: api::ListPodsResponse| reply.pods.len() == 500,
         ),
     ]

@@ -44,7 +44,10 @@ pub async fn measure_reading(plan: Plan, report: &mut Report) {
             ("nodes -o wide", "p4d.24xlarge"),
             ("nodes -o json", "gpu-0001"),
             ("nodes -o yaml", "gpu-0001"),
-            ("nodes --name-contains=gpu --sort-by=free.nvidia.com/gpu", "gpu-0001"),
+            (
+                "nodes --name-contains=gpu --sort-by=free.nvidia.com/gpu",
+                "gpu-0001",
+            ),
             ("node general-0000", "m6i.8xlarge"),
             ("groups", "nvidia.com/gpu"),
             ("pods", "team-11"),
@@ -53,7 +56,10 @@ pub async fn measure_reading(plan: Plan, report: &mut Report) {
             ("stats", "ALLOCATABLE"),
             ("fit --cpu=2 --memory=8Gi", "Fits:"),
         ] {
-            report.note(&format!("`{args}`"), time(&server, |_| args.into(), expected).await);
+            report.note(
+                &format!("`{args}`"),
+                time(&server, |_| args.into(), expected).await,
+            );
         }
         for (command, expected) in [("watch", "nvidia.com/gpu"), ("top", "general-00")] {
             report.note(
@@ -72,12 +78,18 @@ pub async fn measure_writing(report: &mut Report, plane: &ControlPlane, server: 
         ("label", "label node", " a=b", "labeled"),
         ("delete-node --yes", "delete node", "", "deleted"),
     ] {
-        let ours_took =
-            time(server, |run| format!("{ours} {}{change} --token=admin", node_name(10 + run)), done).await;
+        let ours_took = time(
+            server,
+            |run| format!("{ours} {}{change} --token=admin", node_name(10 + run)),
+            done,
+        )
+        .await;
         let mut times = Vec::new();
         for run in 0..RUNS {
             let started = Instant::now();
-            plane.kubectl(&format!("{theirs} {}{change}", node_name(20 + run))).await;
+            plane
+                .kubectl(&format!("{theirs} {}{change}", node_name(20 + run)))
+                .await;
             times.push(started.elapsed());
         }
         report.compare(

@@ -23,7 +23,10 @@ use crate::{
 struct Audience {
     watchers: JoinSet<()>,
     marker: watch::Sender<String>,
-    sightings: (mpsc::UnboundedSender<Instant>, mpsc::UnboundedReceiver<Instant>),
+    sightings: (
+        mpsc::UnboundedSender<Instant>,
+        mpsc::UnboundedReceiver<Instant>,
+    ),
 }
 
 impl Audience {
@@ -84,7 +87,10 @@ async fn direct(plane: &ControlPlane, count: usize) -> Audience {
         audience.add(
             baseline::protobuf(
                 &plane.client,
-                &format!("/api/v1/nodes?watch=true&resourceVersion={}", version.as_str().unwrap()),
+                &format!(
+                    "/api/v1/nodes?watch=true&resourceVersion={}",
+                    version.as_str().unwrap()
+                ),
             )
             .await,
         );
@@ -93,10 +99,19 @@ async fn direct(plane: &ControlPlane, count: usize) -> Audience {
 }
 
 async fn subscribers(server: &Server, method: &str, count: usize) -> Audience {
-    let call = Call::new(&format!("NodeInfoService/{method}"), &api::WatchNodeGroupsRequest::default());
+    let call = Call::new(
+        &format!("NodeInfoService/{method}"),
+        &api::WatchNodeGroupsRequest::default(),
+    );
     let mut audience = Audience::new();
     for _ in 0..count {
-        audience.add(Peer::plain(&server.address).connect().await.open(&call).await);
+        audience.add(
+            Peer::plain(&server.address)
+                .connect()
+                .await
+                .open(&call)
+                .await,
+        );
     }
     audience
 }
@@ -105,8 +120,9 @@ pub async fn measure(report: &mut Report, plane: &ControlPlane, server: &Server)
     for (count, rounds, limit) in [(1, 8, 1.2), (1000, 3, 0.5)] {
         let mut times = [(); 3].map(|()| Vec::new());
         for _ in 0..rounds {
-            for (method, times) in
-                [None, Some("WatchNodeGroups"), Some("WatchNodes")].into_iter().zip(&mut times)
+            for (method, times) in [None, Some("WatchNodeGroups"), Some("WatchNodes")]
+                .into_iter()
+                .zip(&mut times)
             {
                 let mut audience = match method {
                     Some(method) => subscribers(server, method, count).await,

@@ -47,8 +47,15 @@ pub struct Call {
 impl Call {
     pub fn new(method: &str, request: &impl Message) -> Self {
         let request = request.encode_to_vec();
-        let uri = format!("http://localhost/nodeinfo.v1.{method}").parse().unwrap();
-        Self { uri, body: [&[0][..], &(request.len() as u32).to_be_bytes(), &request].concat().into() }
+        let uri = format!("http://localhost/nodeinfo.v1.{method}")
+            .parse()
+            .unwrap();
+        Self {
+            uri,
+            body: [&[0][..], &(request.len() as u32).to_be_bytes(), &request]
+                .concat()
+                .into(),
+        }
     }
 }
 
@@ -60,7 +67,10 @@ pub struct Connection {
 
 impl Peer {
     pub fn plain(address: &str) -> Self {
-        Self { address: address.into(), ..Self::default() }
+        Self {
+            address: address.into(),
+            ..Self::default()
+        }
     }
 
     pub async fn connect(&self) -> Connection {
@@ -68,13 +78,22 @@ impl Peer {
         tcp.set_nodelay(true).unwrap();
         let sender = match &self.authority {
             Some(file) => {
-                handshake(connector(file).connect("localhost".try_into().unwrap(), tcp).await.unwrap()).await
+                handshake(
+                    connector(file)
+                        .connect("localhost".try_into().unwrap(), tcp)
+                        .await
+                        .unwrap(),
+                )
+                .await
             }
             None => handshake(tcp).await,
         };
         Connection {
             sender,
-            authorization: self.token.as_ref().map(|token| format!("Bearer {token}").parse().unwrap()),
+            authorization: self
+                .token
+                .as_ref()
+                .map(|token| format!("Bearer {token}").parse().unwrap()),
         }
     }
 
@@ -82,29 +101,42 @@ impl Peer {
     pub async fn rate(&self, call: &Call, size: usize, length: Duration) -> f64 {
         let connections = join_all((0..CONNECTIONS).map(|_| self.connect())).await;
         let started = Instant::now();
-        let callers = connections.iter().cycle().take(IN_FLIGHT).cloned().map(|mut connection| {
-            let call = call.clone();
-            tokio::spawn(async move {
-                let mut count = 0;
-                while started.elapsed() < length {
-                    let received = connection.unary(&call, |_| {}).await;
-                    assert!(
-                        (size / 2..=size * 2 + 16).contains(&received),
-                        "{received} bytes, not about {size}"
-                    );
-                    count += 1;
-                }
-                count
-            })
-        });
-        f64::from(join_all(callers).await.into_iter().map(Result::unwrap).sum::<u32>())
-            / started.elapsed().as_secs_f64()
+        let callers = connections
+            .iter()
+            .cycle()
+            .take(IN_FLIGHT)
+            .cloned()
+            .map(|mut connection| {
+                let call = call.clone();
+                tokio::spawn(async move {
+                    let mut count = 0;
+                    while started.elapsed() < length {
+                        let received = connection.unary(&call, |_| {}).await;
+                        assert!(
+                            (size / 2..=size * 2 + 16).contains(&received),
+                            "{received} bytes, not about {size}"
+                        );
+                        count += 1;
+                    }
+                    count
+                })
+            });
+        f64::from(
+            join_all(callers)
+                .await
+                .into_iter()
+                .map(Result::unwrap)
+                .sum::<u32>(),
+        ) / started.elapsed().as_secs_f64()
     }
 
     /// The encoded reply to one call.
     pub async fn fetch(&self, call: &Call) -> Vec<u8> {
         let mut reply = Vec::new();
-        self.connect().await.unary(call, |chunk| reply.extend_from_slice(chunk)).await;
+        self.connect()
+            .await
+            .unary(call, |chunk| reply.extend_from_slice(chunk))
+            .await;
         reply.split_off(GRPC_HEADER_BYTES)
     }
 }
@@ -117,8 +149,11 @@ impl Connection {
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", authorization);
         }
-        let response =
-            self.sender.send_request(request.body(Full::new(call.body.clone())).unwrap()).await.unwrap();
+        let response = self
+            .sender
+            .send_request(request.body(Full::new(call.body.clone())).unwrap())
+            .await
+            .unwrap();
         assert_eq!(response.headers().get("grpc-message"), None, "{}", call.uri);
         response.into_body()
     }
@@ -132,14 +167,21 @@ impl Connection {
                 assert_eq!(trailers["grpc-status"], "0");
                 return size - GRPC_HEADER_BYTES;
             }
-            size += frame.data_ref().inspect(|chunk| read(chunk)).map_or(0, Bytes::len);
+            size += frame
+                .data_ref()
+                .inspect(|chunk| read(chunk))
+                .map_or(0, Bytes::len);
         }
     }
 }
 
-async fn handshake(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> SendRequest<Full<Bytes>> {
+async fn handshake(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> SendRequest<Full<Bytes>> {
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.initial_stream_window_size(1 << 30).initial_connection_window_size(1 << 30);
+    builder
+        .initial_stream_window_size(1 << 30)
+        .initial_connection_window_size(1 << 30);
     let (sender, connection) = builder.handshake(TokioIo::new(io)).await.unwrap();
     tokio::spawn(connection);
     sender
@@ -148,8 +190,12 @@ async fn handshake(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> 
 #[allow(deprecated, reason = "ring is the only provider in the build")]
 fn connector(authority: &PathBuf) -> TlsConnector {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    roots
+        .add(CertificateDer::from_pem_file(authority).unwrap())
+        .unwrap();
+    let mut config = ClientConfig::builder()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec()];
     Arc::new(config).into()
 }

@@ -74,11 +74,21 @@ fn main() {
 async fn measure(args: Args) {
     rlimit::increase_nofile_limit(1 << 20).unwrap();
     let plan = match args.quick {
-        true => Plan { nodes: Plan::REFERENCE_NODES / 10, round: Duration::from_millis(50) },
-        false => Plan { nodes: Plan::REFERENCE_NODES, round: Duration::from_millis(250) },
+        true => Plan {
+            nodes: Plan::REFERENCE_NODES / 10,
+            round: Duration::from_millis(50),
+        },
+        false => Plan {
+            nodes: Plan::REFERENCE_NODES,
+            round: Duration::from_millis(250),
+        },
     };
     let mut report = Report::default();
-    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+    for part in if args.parts.is_empty() {
+        Part::value_variants()
+    } else {
+        &args.parts
+    } {
         match part {
             Part::Cluster => real::measure(plan, &mut report).await,
             Part::Serving => serving::measure(plan, &mut report).await,

@@ -34,7 +34,11 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(process: &Process, started: Instant) -> Self {
-        Self { wall: started.elapsed(), cpu: process.cpu_time(), peak_bytes: process.memory_bytes("VmHWM") }
+        Self {
+            wall: started.elapsed(),
+            cpu: process.cpu_time(),
+            peak_bytes: process.memory_bytes("VmHWM"),
+        }
     }
 
     pub fn median(costs: &[Self]) -> Self {
@@ -56,10 +60,20 @@ pub async fn measure(plan: Plan, report: &mut Report) {
         plane.start_api_server().await;
         // The first list waits for the API server's own cache.
         until("the pod cache", async || {
-            plane.call("GET", "/api/v1/namespaces/default/pods?resourceVersion=0", &Value::Null).await.is_ok()
+            plane
+                .call(
+                    "GET",
+                    "/api/v1/namespaces/default/pods?resourceVersion=0",
+                    &Value::Null,
+                )
+                .await
+                .is_ok()
         })
         .await;
-        let flags = format!("--kubeconfig={} --tolerate={TOLERATED}", plane.admin_kubeconfig());
+        let flags = format!(
+            "--kubeconfig={} --tolerate={TOLERATED}",
+            plane.admin_kubeconfig()
+        );
 
         report.section(nodes, "a real control plane");
         start_up(report, &mut plane, &flags, &truth).await;
@@ -76,16 +90,20 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
     let (mut ours, mut limits) = (Vec::new(), Vec::new());
     for _ in 0..STARTS {
         let started = Instant::now();
-        let reader = Helper::ReadLists { kubeconfig: plane.admin_kubeconfig() }
-            .spawn(plane.path("reader.log").into())
-            .await;
+        let reader = Helper::ReadLists {
+            kubeconfig: plane.admin_kubeconfig(),
+        }
+        .spawn(plane.path("reader.log").into())
+        .await;
         limits.push(Cost::of(&reader, started));
 
         let started = Instant::now();
         let server = Server::start(flags).await;
         ours.push(Cost::of(&server.process, started));
         let statistics = server.statistics().await;
-        let api::Resources { cpu_millis, pods, .. } = statistics.all.unwrap().requested.unwrap();
+        let api::Resources {
+            cpu_millis, pods, ..
+        } = statistics.all.unwrap().requested.unwrap();
         assert_eq!(
             Truth {
                 available_nodes: statistics.counts.unwrap().available,
@@ -97,8 +115,11 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
     }
     let started = Instant::now();
     plane.start_scheduler().await;
-    let (scheduler, ours, limit) =
-        (Cost::of(&plane.scheduler.take().unwrap(), started), Cost::median(&ours), Cost::median(&limits));
+    let (scheduler, ours, limit) = (
+        Cost::of(&plane.scheduler.take().unwrap(), started),
+        Cost::median(&ours),
+        Cost::median(&limits),
+    );
     let time = Figure::Time;
     report.compare(
         "Time to ready",
@@ -140,7 +161,10 @@ async fn relist(report: &mut Report, plane: &ControlPlane) {
     proxy.cut_connections();
     for kind in ["nodes", "pods"] {
         until("a relist", async || {
-            server.metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}")).await >= Some(2.0)
+            server
+                .metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}"))
+                .await
+                >= Some(2.0)
         })
         .await;
     }
@@ -166,9 +190,15 @@ async fn grpcurl(report: &Report, server: &Server, truth: &Truth) {
     )
     .await
     .ok();
-    report.note("GetAvailableNodes, by a stock grpcurl", Figure::Time(started.elapsed()));
+    report.note(
+        "GetAvailableNodes, by a stock grpcurl",
+        Figure::Time(started.elapsed()),
+    );
     assert_eq!(
-        serde_json::from_str::<Value>(&printed).unwrap()["nodes"].as_array().unwrap().len() as i32,
+        serde_json::from_str::<Value>(&printed).unwrap()["nodes"]
+            .as_array()
+            .unwrap()
+            .len() as i32,
         truth.available_nodes
     );
 }
@@ -185,18 +215,34 @@ async fn calls_and_access(
     for timed in &calls {
         serving::compare(plan, report, timed, [&plain, &baselines.plain], false).await;
     }
-    report.note("Peak memory after serving every view", Figure::Bytes(server.process.memory_bytes("VmHWM")));
+    report.note(
+        "Peak memory after serving every view",
+        Figure::Bytes(server.process.memory_bytes("VmHWM")),
+    );
 
     let (started, bulk) = (Instant::now(), &calls[0].call);
-    futures_util::future::join_all((0..8).map(|_| baseline::drain(&plane.client, baseline::NODE_LIST))).await;
+    futures_util::future::join_all(
+        (0..8).map(|_| baseline::drain(&plane.client, baseline::NODE_LIST)),
+    )
+    .await;
     let theirs = Figure::PerSecond(8.0 / started.elapsed().as_secs_f64());
     let [ours] = serving::alternate(plan, [(&plain, bulk, plain.fetch(bulk).await.len())]).await;
-    report.compare("GetAvailableNodes", ours, ("the API server's node list", theirs), Target::None);
+    report.compare(
+        "GetAvailableNodes",
+        ours,
+        ("the API server's node list", theirs),
+        Target::None,
+    );
 
-    plane.account("executor", "--verb=list --resource=nodes").await;
+    plane
+        .account("executor", "--verb=list --resource=nodes")
+        .await;
     let with_tls = Server::start(&format!("{flags} {}", baselines.tls_flags)).await;
     let with_tokens = Server::start(&format!("{flags} {} --auth=token", baselines.tls_flags)).await;
-    let tls = Peer { address: with_tls.address.clone(), ..baselines.secure.clone() };
+    let tls = Peer {
+        address: with_tls.address.clone(),
+        ..baselines.secure.clone()
+    };
     let tokens = Peer {
         address: with_tokens.address.clone(),
         token: Some(plane.token("executor").await),
@@ -204,12 +250,26 @@ async fn calls_and_access(
     };
     let started = Instant::now();
     tokens.fetch(&calls[3].call).await;
-    report.note("A new token's first call, with its handshake and reviews", Figure::Time(started.elapsed()));
-    for timed in calls.iter().filter(|timed| timed.class == Class::Bulk || timed.name == "GetNode") {
+    report.note(
+        "A new token's first call, with its handshake and reviews",
+        Figure::Time(started.elapsed()),
+    );
+    for timed in calls
+        .iter()
+        .filter(|timed| timed.class == Class::Bulk || timed.name == "GetNode")
+    {
         let size = plain.fetch(&timed.call).await.len();
-        let [plain, tls, tokens] =
-            serving::alternate(plan, [&plain, &tls, &tokens].map(|peer| (peer, &timed.call, size))).await;
-        report.compare(&format!("{}, with TLS", timed.name), tls, ("plaintext", plain), Target::None);
+        let [plain, tls, tokens] = serving::alternate(
+            plan,
+            [&plain, &tls, &tokens].map(|peer| (peer, &timed.call, size)),
+        )
+        .await;
+        report.compare(
+            &format!("{}, with TLS", timed.name),
+            tls,
+            ("plaintext", plain),
+            Target::None,
+        );
         report.compare(
             &format!("{}, with TLS and a token", timed.name),
             tokens,

@@ -46,18 +46,37 @@ struct Generator {
 
 /// Writes the cluster straight into etcd, which is many times faster than the API. The API server must be down.
 pub async fn load(etcd_url: &str, nodes: u32) -> Truth {
-    let mut etcd = Grpc::new(Endpoint::from_shared(etcd_url.to_owned()).unwrap().connect_lazy());
-    let mut generator = Generator { rng: Rng::with_seed(1), nodes, truth: Truth::default() };
+    let mut etcd = Grpc::new(
+        Endpoint::from_shared(etcd_url.to_owned())
+            .unwrap()
+            .connect_lazy(),
+    );
+    let mut generator = Generator {
+        rng: Rng::with_seed(1),
+        nodes,
+        truth: Truth::default(),
+    };
     let pods = nodes * Plan::PODS_PER_NODE;
-    let mut puts = (0..NAMESPACES + nodes + pods).map(|index| generator.put(index)).peekable();
+    let mut puts = (0..NAMESPACES + nodes + pods)
+        .map(|index| generator.put(index))
+        .peekable();
     while puts.peek().is_some() {
-        let transaction =
-            Transaction { success: puts.by_ref().take(100).map(|put| Operation { put }).collect() };
+        let transaction = Transaction {
+            success: puts
+                .by_ref()
+                .take(100)
+                .map(|put| Operation { put })
+                .collect(),
+        };
         crate::support::until("etcd", async || {
             let path = "/etcdserverpb.KV/Txn".try_into().unwrap();
             etcd.ready().await.is_ok()
                 && etcd
-                    .unary::<_, (), _>(Request::new(transaction.clone()), path, ProstCodec::default())
+                    .unary::<_, (), _>(
+                        Request::new(transaction.clone()),
+                        path,
+                        ProstCodec::default(),
+                    )
                     .await
                     .is_ok()
         })
@@ -96,11 +115,17 @@ impl Generator {
             Some(index) if index < self.nodes => ("minions".into(), self.node(index)),
             Some(index) => {
                 let pod = self.pod(index - self.nodes);
-                (format!("pods/{}", pod["metadata"]["namespace"].as_str().unwrap()), pod)
+                (
+                    format!("pods/{}", pod["metadata"]["namespace"].as_str().unwrap()),
+                    pod,
+                )
             }
         };
         Put {
-            key: format!("/registry/{folder}/{}", object["metadata"]["name"].as_str().unwrap()),
+            key: format!(
+                "/registry/{folder}/{}",
+                object["metadata"]["name"].as_str().unwrap()
+            ),
             value: object.to_string(),
         }
     }
@@ -115,25 +140,36 @@ impl Generator {
                 "fieldsType": "FieldsV1", "fieldsV1": field_set(&owned) })
         };
         let managers = [
-            manager("controller", "", json!({ "metadata": metadata, "spec": spec })),
+            manager(
+                "controller",
+                "",
+                json!({ "metadata": metadata, "spec": spec }),
+            ),
             manager("kubelet", "status", json!({ "status": status })),
         ];
         let uid = [8, 4, 4, 4, 12].map(|digits| self.hex(digits)).join("-");
-        let metadata =
-            merged(metadata, json!({ "uid": uid, "creationTimestamp": TIME, "managedFields": managers }));
+        let metadata = merged(
+            metadata,
+            json!({ "uid": uid, "creationTimestamp": TIME, "managedFields": managers }),
+        );
         json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec, "status": status })
     }
 
     fn node(&mut self, index: u32) -> Value {
         let (name, (.., taint)) = (node_name(index), machine(index));
-        let (zone, instance) =
-            (format!("eu-west-1{}", self.rng.char('a'..='c')), format!("i-{}", self.hex(17)));
+        let (zone, instance) = (
+            format!("eu-west-1{}", self.rng.char('a'..='c')),
+            format!("i-{}", self.hex(17)),
+        );
         let (ready, cordoned) = (self.rng.u8(..100) >= 1, self.rng.u8(..100) < 2);
         self.truth.available_nodes += i32::from(ready && !cordoned);
         let not_ready = ["NoSchedule", "NoExecute"]
             .map(|effect| (!ready).then_some(("node.kubernetes.io/not-ready", effect)));
-        let taints = [taint, cordoned.then_some("node.kubernetes.io/unschedulable")]
-            .map(|key| key.zip(Some("NoSchedule")));
+        let taints = [
+            taint,
+            cordoned.then_some("node.kubernetes.io/unschedulable"),
+        ]
+        .map(|key| key.zip(Some("NoSchedule")));
         let taints: Value = taints
             .into_iter()
             .chain(not_ready)
@@ -145,8 +181,7 @@ impl Generator {
             "volumes.kubernetes.io/controller-managed-attach-detach": "true",
             "csi.volume.kubernetes.io/nodeid": json!({ "ebs.csi.aws.com": instance }).to_string(),
         });
-        let metadata =
-            json!({ "name": name, "labels": node_labels(index, &zone), "annotations": annotations });
+        let metadata = json!({ "name": name, "labels": node_labels(index, &zone), "annotations": annotations });
         let spec = json!({ "providerID": format!("aws:///{zone}/{instance}"), "unschedulable": cordoned, "taints": taints });
         let status = self.node_status(index, ready);
         self.object("Node", metadata, spec, status)
@@ -156,7 +191,14 @@ impl Generator {
         let ((_, cores, gib, gpus, _), name) = (machine(index), node_name(index));
         let size = |cpu: String, kib: u64, disk| {
             let common = json!({ "cpu": cpu, "memory": format!("{kib}Ki"), "ephemeral-storage": disk, "pods": "110", "hugepages-1Gi": "0", "hugepages-2Mi": "0" });
-            merged(common, if gpus > 0 { json!({ "nvidia.com/gpu": gpus.to_string() }) } else { Value::Null })
+            merged(
+                common,
+                if gpus > 0 {
+                    json!({ "nvidia.com/gpu": gpus.to_string() })
+                } else {
+                    Value::Null
+                },
+            )
         };
         let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(|kind| {
             let status = if kind == "Ready" && ready { "True" } else { "False" };
@@ -169,8 +211,12 @@ impl Generator {
         };
         let images: Value = (0..25).map(image).collect();
         let ip = std::net::Ipv4Addr::from_bits((10 << 24) + index).to_string();
-        let addresses = [("InternalIP", &ip), ("InternalDNS", &name), ("Hostname", &name)]
-            .map(|(kind, address)| json!({ "type": kind, "address": address }));
+        let addresses = [
+            ("InternalIP", &ip),
+            ("InternalDNS", &name),
+            ("Hostname", &name),
+        ]
+        .map(|(kind, address)| json!({ "type": kind, "address": address }));
         json!({
             "capacity": size(cores.to_string(), gib * 1_015_808, "209702892Ki"),
             "allocatable": size(format!("{}m", cores * 1000 - 150), gib * 1_015_808 - 3_068_928, "192188443124"),
@@ -184,7 +230,9 @@ impl Generator {
 
     /// A container, and the millicores that it requests.
     fn container(&mut self, name: &str, volume: &str) -> (Value, i64) {
-        let memory = self.rng.choice(["128Mi", "256Mi", "500M", "1Gi", "1536Mi", "2Gi", "4Gi"]);
+        let memory = self
+            .rng
+            .choice(["128Mi", "256Mi", "500M", "1Gi", "1536Mi", "2Gi", "4Gi"]);
         let millicores = self.rng.choice([50, 100, 250, 500, 1000]).unwrap();
         let environment: Value = (0..self.rng.u8(2..8))
             .map(|at| json!({ "name": format!("SETTING_{at}"), "value": self.hex(12) }))
@@ -200,11 +248,20 @@ impl Generator {
     }
 
     fn pod(&mut self, index: u32) -> Value {
-        let (host, job, volume) =
-            (index % self.nodes, index / 20, format!("kube-api-access-{}", self.hex(5)));
-        let names = if self.rng.u8(..4) == 0 { &["main", "logs"][..] } else { &["main"] };
-        let (mut containers, sizes): (Vec<_>, Vec<_>) =
-            names.iter().map(|name| self.container(name, &volume)).unzip();
+        let (host, job, volume) = (
+            index % self.nodes,
+            index / 20,
+            format!("kube-api-access-{}", self.hex(5)),
+        );
+        let names = if self.rng.u8(..4) == 0 {
+            &["main", "logs"][..]
+        } else {
+            &["main"]
+        };
+        let (mut containers, sizes): (Vec<_>, Vec<_>) = names
+            .iter()
+            .map(|name| self.container(name, &volume))
+            .unzip();
         if index / self.nodes < machine(host).3 && self.rng.u8(..10) < 6 {
             ["requests", "limits"]
                 .iter()
@@ -228,9 +285,17 @@ impl Generator {
             let ((init, size), is_sidecar) = (self.container("setup", &volume), self.rng.bool());
             spec["initContainers"] = json!([merged(
                 init,
-                if is_sidecar { json!({ "restartPolicy": "Always" }) } else { Value::Null }
+                if is_sidecar {
+                    json!({ "restartPolicy": "Always" })
+                } else {
+                    Value::Null
+                }
             )]);
-            millicores = if is_sidecar { millicores + size } else { millicores.max(size) };
+            millicores = if is_sidecar {
+                millicores + size
+            } else {
+                millicores.max(size)
+            };
         }
         let running = self.rng.u8(..100) >= 3;
         self.truth.running_pods += i64::from(running);
@@ -244,11 +309,20 @@ impl Generator {
 
     fn pod_status(&mut self, index: u32, running: bool, containers: &[Value]) -> Value {
         let ip = std::net::Ipv4Addr::from_bits(0x6440_0000 + index).to_string();
-        let conditions =
-            ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
-                .map(|kind| json!({ "type": kind, "status": "True", "lastTransitionTime": TIME }));
+        let conditions = [
+            "PodReadyToStartContainers",
+            "Initialized",
+            "Ready",
+            "ContainersReady",
+            "PodScheduled",
+        ]
+        .map(|kind| json!({ "type": kind, "status": "True", "lastTransitionTime": TIME }));
         let status = |container: &Value| {
-            let (repository, _tag) = container["image"].as_str().unwrap().split_once(':').unwrap();
+            let (repository, _tag) = container["image"]
+                .as_str()
+                .unwrap()
+                .split_once(':')
+                .unwrap();
             json!({ "name": container["name"], "state": { "running": { "startedAt": TIME } }, "ready": true, "restartCount": 0, "started": true,
                 "image": container["image"], "imageID": format!("{repository}@sha256:{}", self.hex(64)), "containerID": format!("containerd://{}", self.hex(64)),
                 "resources": container["resources"], "allocatedResources": container["resources"]["requests"] })
@@ -277,10 +351,17 @@ fn node_labels(index: u32, zone: &str) -> Value {
 /// `managedFields` for everything in `value`. They are a third of a real object, and all of it must be skipped.
 fn field_set(value: &Value) -> Value {
     let keyed = |item: &Value| {
-        let key = ["name", "type"].into_iter().find(|key| item.get(key).is_some())?;
+        let key = ["name", "type"]
+            .into_iter()
+            .find(|key| item.get(key).is_some())?;
         Some((format!("k:{}", json!({ key: item[key] })), field_set(item)))
     };
-    let fields =
-        value.as_object().into_iter().flatten().map(|(key, inner)| (format!("f:{key}"), field_set(inner)));
-    fields.chain(value.as_array().into_iter().flatten().filter_map(keyed)).collect()
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, inner)| (format!("f:{key}"), field_set(inner)));
+    fields
+        .chain(value.as_array().into_iter().flatten().filter_map(keyed))
+        .collect()
 }

@@ -29,15 +29,23 @@ pub struct Report {
 impl Report {
     /// Targets hold for the reference size alone.
     pub fn section(&mut self, nodes: u32, title: &str) {
-        (self.has_targets, self.section) =
-            (nodes == Plan::REFERENCE_NODES, format!("{nodes} nodes: {title}"));
+        (self.has_targets, self.section) = (
+            nodes == Plan::REFERENCE_NODES,
+            format!("{nodes} nodes: {title}"),
+        );
         println!(
             "\n### {}\n\n| What | nodeinfo | Baseline | Ratio | Target |\n|---|---|---|---|---|",
             self.section
         );
     }
 
-    pub fn compare(&mut self, what: &str, ours: Figure, (name, theirs): (&str, Figure), target: Target) {
+    pub fn compare(
+        &mut self,
+        what: &str,
+        ours: Figure,
+        (name, theirs): (&str, Figure),
+        target: Target,
+    ) {
         let ratio = ours.value() / theirs.value();
         let verdict = match target {
             Target::AtMost(limit) if self.has_targets => {
@@ -62,7 +70,8 @@ impl Report {
 
     fn judge(&mut self, what: &str, is_met: bool, target: String) -> String {
         self.met += usize::from(is_met);
-        self.missed.extend((!is_met).then(|| format!("{}: {what}", self.section)));
+        self.missed
+            .extend((!is_met).then(|| format!("{}: {what}", self.section)));
         format!(
             "{} {}",
             target.trim_end_matches('0').trim_end_matches('.'),

@@ -35,7 +35,10 @@ pub async fn measure(plan: Plan, report: &mut Report) {
             let started = Instant::now();
             let server = Server::start(&format!("--demo --demo-nodes={nodes} --demo-rate=0")).await;
             costs.push(Cost::of(&server.process, started));
-            assert_eq!(server.statistics().await.counts.unwrap().total as u32, *nodes);
+            assert_eq!(
+                server.statistics().await.counts.unwrap().total as u32,
+                *nodes
+            );
         }
     }
     let [large, reference] = costs.map(|costs| Cost::median(&costs));
@@ -62,7 +65,12 @@ fn one_change(sizes: [u32; 2]) -> [Duration; 2] {
     const CHANGES: u32 = 10_000;
     let mut clusters = sizes.map(|nodes| {
         let demo = Demo::new(
-            Shape { nodes, pods: nodes * Plan::PODS_PER_NODE, seed: 1, pod_changes_per_second: 0 },
+            Shape {
+                nodes,
+                pods: nodes * Plan::PODS_PER_NODE,
+                seed: 1,
+                pod_changes_per_second: 0,
+            },
             false,
         );
         let (mut writer, context) = Writer::new(Rules::default(), Origin::Demo);
@@ -73,9 +81,14 @@ fn one_change(sizes: [u32; 2]) -> [Duration; 2] {
         for (demo, writer, context, times) in &mut clusters {
             let changes: Vec<_> = (0..CHANGES).filter_map(|_| demo.step().next()).collect();
             let (before, started) = (context.state().snapshot.revision, Instant::now());
-            changes.into_iter().for_each(|change| writer.apply([change]));
+            changes
+                .into_iter()
+                .for_each(|change| writer.apply([change]));
             times.push(started.elapsed() / CHANGES);
-            assert_eq!(context.state().snapshot.revision - before, u64::from(CHANGES));
+            assert_eq!(
+                context.state().snapshot.revision - before,
+                u64::from(CHANGES)
+            );
         }
     }
     clusters.map(|(.., times)| median(times))
@@ -92,8 +105,10 @@ async fn growth(plan: Plan, report: &mut Report) {
         min_interval: Duration::from_millis(200).try_into().ok(),
         ..Default::default()
     };
-    let (mut nodes, _groups) =
-        (server.client().mirror_nodes(request), server.client().mirror_groups(Default::default()));
+    let (mut nodes, _groups) = (
+        server.client().mirror_nodes(request),
+        server.client().mirror_groups(Default::default()),
+    );
     let mut resident_after = async |changes: u32| {
         let mut samples = Vec::new();
         while samples.len() < 10 {
@@ -103,7 +118,11 @@ async fn growth(plan: Plan, report: &mut Report) {
                 .iter()
                 .map(|node| node.labels["example.com/rollout"].parse::<u32>().unwrap())
                 .max();
-            server.client().get_available_nodes(Default::default()).await.unwrap();
+            server
+                .client()
+                .get_available_nodes(Default::default())
+                .await
+                .unwrap();
             samples.extend((steps >= Some(changes)).then(|| server.process.memory_bytes("VmRSS")));
         }
         Figure::Bytes(median(samples))
@@ -126,11 +145,22 @@ async fn idle_subscribers(plan: Plan, report: &mut Report) {
         ("WatchNodes", "", &baselines.plain),
         ("WatchNodeGroups", &baselines.tls_flags, &baselines.secure),
     ] {
-        let server =
-            Server::start(&format!("--demo --demo-nodes={} --demo-rate=0 {flags}", plan.nodes)).await;
-        let (before, peer) =
-            (server.process.memory_bytes("VmRSS"), Peer { address: server.address.clone(), ..peer.clone() });
-        let (call, mut readers) = (Call::new(&format!("NodeInfoService/{method}"), &()), JoinSet::new());
+        let server = Server::start(&format!(
+            "--demo --demo-nodes={} --demo-rate=0 {flags}",
+            plan.nodes
+        ))
+        .await;
+        let (before, peer) = (
+            server.process.memory_bytes("VmRSS"),
+            Peer {
+                address: server.address.clone(),
+                ..peer.clone()
+            },
+        );
+        let (call, mut readers) = (
+            Call::new(&format!("NodeInfoService/{method}"), &()),
+            JoinSet::new(),
+        );
         for _ in 0..count {
             let mut body = peer.connect().await.open(&call).await;
             readers.spawn(async move { while body.frame().await.is_some() {} });
@@ -143,6 +173,11 @@ async fn idle_subscribers(plan: Plan, report: &mut Report) {
             "Memory for each of {count} idle connections on {method}{}",
             if flags.is_empty() { "" } else { ", with TLS" }
         );
-        report.compare(&what, each, ("the budget", Figure::Bytes(64_000)), Target::AtMost(1.0));
+        report.compare(
+            &what,
+            each,
+            ("the budget", Figure::Bytes(64_000)),
+            Target::AtMost(1.0),
+        );
     }
 }

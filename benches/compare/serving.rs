@@ -59,8 +59,10 @@ impl Baselines {
 
 pub async fn measure(plan: Plan, report: &mut Report) {
     let baselines = Baselines::start().await;
-    let [in_500_groups, tls] =
-        [format!("{CHURN} --group-label=example.com/rack"), format!("{CHURN} {}", baselines.tls_flags)];
+    let [in_500_groups, tls] = [
+        format!("{CHURN} --group-label=example.com/rack"),
+        format!("{CHURN} {}", baselines.tls_flags),
+    ];
     let quiet_tls = format!("{QUIET} {}", baselines.tls_flags);
     for (nodes, title, flags) in [
         (plan.nodes, "quiet", QUIET),
@@ -74,15 +76,29 @@ pub async fn measure(plan: Plan, report: &mut Report) {
     ] {
         report.section(nodes, &format!("the demo, {title}"));
         let server = Server::start(&format!("--demo --demo-nodes={nodes} {flags}")).await;
-        let baseline = if flags.contains("--tls") { &baselines.secure } else { &baselines.plain };
-        let ours = Peer { address: server.address.clone(), ..baseline.clone() };
+        let baseline = if flags.contains("--tls") {
+            &baselines.secure
+        } else {
+            &baselines.plain
+        };
+        let ours = Peer {
+            address: server.address.clone(),
+            ..baseline.clone()
+        };
         for mut timed in calls::all(nodes, "general-0000") {
             // Such replies are no longer lookups, or are past the limit for one that is not paged.
             if flags == in_500_groups && timed.name == "ListNodeGroups" {
                 timed.class = Class::Other;
             }
             if nodes <= Plan::REFERENCE_NODES || timed.name != "GetAvailableNodes, FULL" {
-                compare(plan, report, &timed, [&ours, baseline], flags.contains(CHURN)).await;
+                compare(
+                    plan,
+                    report,
+                    &timed,
+                    [&ours, baseline],
+                    flags.contains(CHURN),
+                )
+                .await;
             }
         }
         if baseline.authority.is_none() {
@@ -100,25 +116,45 @@ pub async fn compare(
     under_churn: bool,
 ) {
     let reply = ours.fetch(&timed.call).await;
-    assert!((timed.is_right)(&reply), "{} gave a wrong answer", timed.name);
+    assert!(
+        (timed.is_right)(&reply),
+        "{} gave a wrong answer",
+        timed.name
+    );
     let (stored, target) = match timed.class {
-        Class::Bulk => (reply.len(), Target::AtLeast(if under_churn { 0.5 } else { 0.7 })),
+        Class::Bulk => (
+            reply.len(),
+            Target::AtLeast(if under_churn { 0.5 } else { 0.7 }),
+        ),
         Class::Lookup => (0, Target::AtLeast(0.5)),
         Class::Scan => (SCAN_BYTES, Target::AtLeast(0.35)),
         Class::Other => (reply.len(), Target::None),
     };
     let stored_call = Call::new("Baseline/Get", &(stored as u32));
-    let rates = alternate(plan, [(ours, &timed.call, reply.len()), (baseline, &stored_call, stored)]).await;
+    let rates = alternate(
+        plan,
+        [
+            (ours, &timed.call, reply.len()),
+            (baseline, &stored_call, stored),
+        ],
+    )
+    .await;
     report.compare(
         timed.name,
         rates[0],
-        (&format!("tonic, {}", Figure::Bytes(stored as u64)), rates[1]),
+        (
+            &format!("tonic, {}", Figure::Bytes(stored as u64)),
+            rates[1],
+        ),
         target,
     );
 }
 
 /// The median rate of each call, whose reply has the given size.
-pub async fn alternate<const N: usize>(plan: Plan, loads: [(&Peer, &Call, usize); N]) -> [Figure; N] {
+pub async fn alternate<const N: usize>(
+    plan: Plan,
+    loads: [(&Peer, &Call, usize); N],
+) -> [Figure; N] {
     let mut rates = [(); N].map(|()| Vec::new());
     for _ in 0..ROUNDS {
         for ((peer, call, size), rates) in loads.iter().zip(&mut rates) {
@@ -143,12 +179,24 @@ async fn first_batches(report: &Report, server: &Server, nodes: u32) {
             .sum();
         times[0].push(started.elapsed());
         let started = Instant::now();
-        let mirrored =
-            client.mirror_nodes(api::WatchNodesRequest::default()).fresh().await.unwrap().iter().len();
+        let mirrored = client
+            .mirror_nodes(api::WatchNodesRequest::default())
+            .fresh()
+            .await
+            .unwrap()
+            .iter()
+            .len();
         times[1].push(started.elapsed());
-        assert!([members, mirrored].iter().all(|count| nodes as usize - count <= 1));
+        assert!(
+            [members, mirrored]
+                .iter()
+                .all(|count| nodes as usize - count <= 1)
+        );
     }
     for (method, times) in ["WatchNodeGroups", "WatchNodes"].into_iter().zip(times) {
-        report.note(&format!("{method}, to a mirror's first picture"), Figure::Time(median(times)));
+        report.note(
+            &format!("{method}, to a mirror's first picture"),
+            Figure::Time(median(times)),
+        );
     }
 }

@@ -15,23 +15,49 @@ containers:
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:50051".into());
+    let address = std::env::args()
+        .nth(1)
+        .unwrap_or_else(|| "127.0.0.1:50051".into());
     let client = Client::connect(&address).await?;
 
-    let filter = Some(NodeFilter { available: Some(true), ..Default::default() });
-    let mut nodes = client.mirror_nodes(WatchNodesRequest { filter: filter.clone(), ..Default::default() });
+    let filter = Some(NodeFilter {
+        available: Some(true),
+        ..Default::default()
+    });
+    let mut nodes = client.mirror_nodes(WatchNodesRequest {
+        filter: filter.clone(),
+        ..Default::default()
+    });
     for _ in 0..3 {
         // This waits while the picture is stale, so no work is placed on old data.
         let picture = nodes.fresh().await?;
-        let free_millis: i64 =
-            picture.iter().filter_map(|node| Some(node.free.as_ref()?.cpu_millis.max(0))).sum();
-        println!("{} nodes are available, with {} cores free", picture.iter().len(), free_millis / 1000);
+        let free_millis: i64 = picture
+            .iter()
+            .filter_map(|node| Some(node.free.as_ref()?.cpu_millis.max(0)))
+            .sum();
+        println!(
+            "{} nodes are available, with {} cores free",
+            picture.iter().len(),
+            free_millis / 1000
+        );
         nodes.changed().await;
     }
 
     let candidate = Some(Candidate::Manifest(JOB.into()));
-    let fit = client.check_fit(CheckFitRequest { candidate, filter, ..Default::default() }).await?;
-    anyhow::ensure!(fit.snapshot.is_some_and(|snapshot| !snapshot.stale), "the answer is stale");
-    println!("{} copies of the job fit now, and {} on empty nodes", fit.replicas, fit.replicas_if_empty);
+    let fit = client
+        .check_fit(CheckFitRequest {
+            candidate,
+            filter,
+            ..Default::default()
+        })
+        .await?;
+    anyhow::ensure!(
+        fit.snapshot.is_some_and(|snapshot| !snapshot.stale),
+        "the answer is stale"
+    );
+    println!(
+        "{} copies of the job fit now, and {} on empty nodes",
+        fit.replicas, fit.replicas_if_empty
+    );
     Ok(())
 }

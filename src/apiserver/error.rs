@@ -14,7 +14,11 @@ use crate::{
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("the API server answered {code}: {message}")]
-    Status { code: u16, message: String, retry_after: Option<Duration> },
+    Status {
+        code: u16,
+        message: String,
+        retry_after: Option<Duration>,
+    },
     #[error("the connection to the API server failed: {0}")]
     Transport(String),
     #[error("the API server did not answer within {} s", .0.as_secs())]
@@ -25,16 +29,26 @@ pub enum ApiError {
 
 impl ApiError {
     pub fn code(&self) -> Option<u16> {
-        if let Self::Status { code, .. } = self { Some(*code) } else { None }
+        if let Self::Status { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        if let Self::Status { retry_after, .. } = self { *retry_after } else { None }
+        if let Self::Status { retry_after, .. } = self {
+            *retry_after
+        } else {
+            None
+        }
     }
 
     pub(super) fn from_reply(head: &Parts, body: Bytes) -> Self {
-        let seconds =
-            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let seconds = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         Self::Status {
             code: head.status.as_u16(),
             message: describe(body),
@@ -50,7 +64,11 @@ impl ApiError {
 impl From<Status> for ApiError {
     fn from(status: Status) -> Self {
         let code = status.code.try_into().unwrap_or_default();
-        Self::Status { code, message: excerpt(&status.message, 400), retry_after: None }
+        Self::Status {
+            code,
+            message: excerpt(&status.message, 400),
+            retry_after: None,
+        }
     }
 }
 

@@ -17,20 +17,39 @@ pub async fn authenticate(
     token: &str,
     audience: Option<&str>,
 ) -> Result<Option<UserInfo>, ApiError> {
-    let review: TokenReview =
-        create(api, json!({ "token": token, "audiences": audience.as_slice() })).await?;
+    let review: TokenReview = create(
+        api,
+        json!({ "token": token, "audiences": audience.as_slice() }),
+    )
+    .await?;
     let status = review.status.unwrap_or_default();
     // An authenticator that knows nothing of audiences accepts the token and leaves ours out.
-    let is_for_us =
-        audience.is_none_or(|ours| status.audiences.iter().flatten().any(|theirs| theirs == ours));
-    Ok(status.user.filter(|_| status.authenticated == Some(true) && is_for_us))
+    let is_for_us = audience.is_none_or(|ours| {
+        status
+            .audiences
+            .iter()
+            .flatten()
+            .any(|theirs| theirs == ours)
+    });
+    Ok(status
+        .user
+        .filter(|_| status.authenticated == Some(true) && is_for_us))
 }
 
 /// Whether `user` may list `kind` in `namespace`, where empty means in all.
-pub async fn may_list(api: &Api, user: &UserInfo, kind: Kind, namespace: &str) -> Result<bool, ApiError> {
-    let attributes =
-        json!({ "verb": "list", "version": "v1", "resource": kind.plural(), "namespace": namespace });
-    let UserInfo { username, uid, groups, extra } = user;
+pub async fn may_list(
+    api: &Api,
+    user: &UserInfo,
+    kind: Kind,
+    namespace: &str,
+) -> Result<bool, ApiError> {
+    let attributes = json!({ "verb": "list", "version": "v1", "resource": kind.plural(), "namespace": namespace });
+    let UserInfo {
+        username,
+        uid,
+        groups,
+        extra,
+    } = user;
     let spec = json!({ "user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": attributes });
     let review: SubjectAccessReview = create(api, spec).await?;
     Ok(review.status.is_some_and(|status| status.allowed))
@@ -41,7 +60,7 @@ async fn create<K: Resource<DynamicType = ()> + DeserializeOwned>(
     spec: Value,
 ) -> Result<K, ApiError> {
     let body = json!({ "apiVersion": K::api_version(&()), "kind": K::kind(&()), "spec": spec });
-    let request =
-        Request::new(K::url_path(&(), None)).create(&PostParams::default(), body.to_string().into_bytes())?;
+    let request = Request::new(K::url_path(&(), None))
+        .create(&PostParams::default(), body.to_string().into_bytes())?;
     api.json(request).await
 }

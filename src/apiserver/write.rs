@@ -22,7 +22,11 @@ const CONFLICT: Option<u16> = Some(409);
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     #[error("{field}: the node has {}, not {}", quoted(.actual), quoted(.expected))]
-    Precondition { field: &'static str, expected: String, actual: String },
+    Precondition {
+        field: &'static str,
+        expected: String,
+        actual: String,
+    },
     #[error(transparent)]
     BeforeWriting(ApiError),
     #[error(transparent)]
@@ -58,7 +62,10 @@ impl NodeWriter {
         // Tokens, client certificates, exec plugins and impersonation are all in these two.
         config.auth_info = Default::default();
         config.headers.clear();
-        Ok(Self { api: Api::new(config)?, nodes: Request::new("/api/v1/nodes") })
+        Ok(Self {
+            api: Api::new(config)?,
+            nodes: Request::new("/api/v1/nodes"),
+        })
     }
 
     /// Reads, edits and writes back, and starts over if the node changed in between.
@@ -68,8 +75,13 @@ impl NodeWriter {
         edit: &NodeEdit,
         etag: &str,
     ) -> Result<Versioned, WriteError> {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(5)).with_jitter();
-        let mut pauses = pauses.with_max_delay(Duration::from_millis(250)).with_max_times(40).build();
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(5))
+            .with_jitter();
+        let mut pauses = pauses
+            .with_max_delay(Duration::from_millis(250))
+            .with_max_times(40)
+            .build();
         let params = PatchParams {
             dry_run: target.dry_run,
             field_manager: Some("nodeinfo".into()),
@@ -78,10 +90,19 @@ impl NodeWriter {
         loop {
             let current = self.get(target).await.map_err(WriteError::BeforeWriting)?;
             require("etag", etag, current.node.etag())?;
-            let patch = Patch::Merge(k8s::node_patch(&current.node, &current.resource_version, edit));
-            let request = self.nodes.patch(target.name, &params, &patch).map_err(ApiError::from)?;
+            let patch = Patch::Merge(k8s::node_patch(
+                &current.node,
+                &current.resource_version,
+                edit,
+            ));
+            let request = self
+                .nodes
+                .patch(target.name, &params, &patch)
+                .map_err(ApiError::from)?;
             match (self.node(target, request).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.code() == CONFLICT => tokio::time::sleep(pause).await,
+                (Err(error), Some(pause)) if error.code() == CONFLICT => {
+                    tokio::time::sleep(pause).await
+                }
                 (outcome, _) => return Ok(outcome?),
             }
         }
@@ -91,15 +112,28 @@ impl NodeWriter {
     pub async fn delete(&self, target: &Target<'_>, uid: &str) -> Result<Versioned, WriteError> {
         let current = self.get(target).await.map_err(WriteError::BeforeWriting)?;
         require("uid", uid, current.node.uid.clone())?;
-        let preconditions =
-            Some(Preconditions { uid: Some(current.node.uid.clone()), resource_version: None });
-        let params = DeleteParams { dry_run: target.dry_run, preconditions, ..Default::default() };
-        self.call(target, self.nodes.delete(target.name, &params).map_err(ApiError::from)?).await?;
+        let preconditions = Some(Preconditions {
+            uid: Some(current.node.uid.clone()),
+            resource_version: None,
+        });
+        let params = DeleteParams {
+            dry_run: target.dry_run,
+            preconditions,
+            ..Default::default()
+        };
+        self.call(
+            target,
+            self.nodes
+                .delete(target.name, &params)
+                .map_err(ApiError::from)?,
+        )
+        .await?;
         Ok(current)
     }
 
     async fn get(&self, target: &Target<'_>) -> Result<Versioned, ApiError> {
-        self.node(target, self.nodes.get(target.name, &GetParams::default())?).await
+        self.node(target, self.nodes.get(target.name, &GetParams::default())?)
+            .await
     }
 
     async fn node(
@@ -108,8 +142,13 @@ impl NodeWriter {
         request: http::Request<Vec<u8>>,
     ) -> Result<Versioned, ApiError> {
         let reply = k8s::Node::decode(self.call(target, request).await?)?;
-        let node = reply.to_model().map_err(|error| ApiError::Malformed(error.to_string()))?;
-        Ok(Versioned { node, resource_version: reply.metadata.resource_version })
+        let node = reply
+            .to_model()
+            .map_err(|error| ApiError::Malformed(error.to_string()))?;
+        Ok(Versioned {
+            node,
+            resource_version: reply.metadata.resource_version,
+        })
     }
 
     async fn call(
@@ -117,8 +156,13 @@ impl NodeWriter {
         target: &Target<'_>,
         mut request: http::Request<Vec<u8>>,
     ) -> Result<bytes::Bytes, ApiError> {
-        request.headers_mut().insert(header::AUTHORIZATION, target.authorization.clone());
-        let body = within(TIMEOUT, async { read_all(self.api.protobuf(request).await?).await }).await?;
+        request
+            .headers_mut()
+            .insert(header::AUTHORIZATION, target.authorization.clone());
+        let body = within(TIMEOUT, async {
+            read_all(self.api.protobuf(request).await?).await
+        })
+        .await?;
         k8s::unwrap_envelope(body).ok_or_else(|| ApiError::Malformed("no protobuf envelope".into()))
     }
 }
@@ -127,6 +171,10 @@ fn require(field: &'static str, expected: &str, actual: String) -> Result<(), Wr
     if expected.is_empty() || expected == actual {
         Ok(())
     } else {
-        Err(WriteError::Precondition { field, expected: expected.into(), actual })
+        Err(WriteError::Precondition {
+            field,
+            expected: expected.into(),
+            actual,
+        })
     }
 }

@@ -22,7 +22,12 @@ pub struct SourceArgs {
     #[arg(long, env = "NODEINFO_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context
-    #[arg(long, env = "NODEINFO_CONTEXT", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "NODEINFO_CONTEXT",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     pub context: Vec<String>,
     /// Read a dump made by `kubectl get nodes,pods -A -o json` or `-o yaml` (repeatable)
     #[arg(long, env = "NODEINFO_FROM_FILE", value_name = "FILE")]
@@ -34,19 +39,42 @@ pub struct SourceArgs {
     #[arg(long, env = "NODEINFO_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
     /// The demo's number of nodes
-    #[arg(long, env = "NODEINFO_DEMO_NODES", value_name = "N", default_value_t = 50, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_DEMO_NODES",
+        value_name = "N",
+        default_value_t = 50,
+        hide_short_help = true
+    )]
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     demo_nodes: u32,
     /// The demo's number of pods [default: 30 for each node]
-    #[arg(long, env = "NODEINFO_DEMO_PODS", value_name = "N", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_DEMO_PODS",
+        value_name = "N",
+        hide_short_help = true
+    )]
     #[arg(value_parser = value_parser!(u32).range(..=30_000_000))]
     demo_pods: Option<u32>,
     /// The demo's pod changes a second. Taints change a hundredth as often, and 0 keeps it still
-    #[arg(long, env = "NODEINFO_DEMO_RATE", value_name = "N", default_value_t = 50, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_DEMO_RATE",
+        value_name = "N",
+        default_value_t = 50,
+        hide_short_help = true
+    )]
     #[arg(value_parser = value_parser!(u32).range(..=1_000_000))]
     demo_rate: u32,
     /// The demo's seed
-    #[arg(long, env = "NODEINFO_DEMO_SEED", value_name = "N", default_value_t = 1, hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_DEMO_SEED",
+        value_name = "N",
+        default_value_t = 1,
+        hide_short_help = true
+    )]
     demo_seed: u64,
 }
 
@@ -126,10 +154,14 @@ impl SourceArgs {
             (!self.from_file.is_empty(), "from_file", Choice::Files),
             (self.demo, "demo", Choice::Demo),
         ];
-        let strongest =
-            asked.iter().filter(|(is_set, ..)| *is_set).max_set_by_key(|(_, id, _)| given.value_source(id));
+        let strongest = asked
+            .iter()
+            .filter(|(is_set, ..)| *is_set)
+            .max_set_by_key(|(_, id, _)| given.value_source(id));
         if !strongest.iter().map(|(.., choice)| choice).all_equal() {
-            let mut flags = strongest.iter().map(|(_, id, _)| format!("--{}", id.replace('_', "-")));
+            let mut flags = strongest
+                .iter()
+                .map(|(_, id, _)| format!("--{}", id.replace('_', "-")));
             bail!("{} name different sources; give one", flags.join(" and "));
         }
         Ok(strongest.first().map(|(.., choice)| *choice))
@@ -137,21 +169,29 @@ impl SourceArgs {
 
     pub async fn source(&self, choice: Choice, context: Option<&String>) -> Result<Source> {
         Ok(match choice {
-            Choice::Files => {
-                Source::Files(Files { paths: self.from_file.clone(), assume_no_pods: self.assume_no_pods })
-            }
+            Choice::Files => Source::Files(Files {
+                paths: self.from_file.clone(),
+                assume_no_pods: self.assume_no_pods,
+            }),
             Choice::Demo => Source::Demo(demo::Shape {
                 nodes: self.demo_nodes,
-                pods: self.demo_pods.unwrap_or(self.demo_nodes * DEMO_PODS_PER_NODE),
+                pods: self
+                    .demo_pods
+                    .unwrap_or(self.demo_nodes * DEMO_PODS_PER_NODE),
                 seed: self.demo_seed,
                 pod_changes_per_second: self.demo_rate,
             }),
-            Choice::Cluster | Choice::Server => Source::Cluster(Box::new(self.kube_config(context).await?)),
+            Choice::Cluster | Choice::Server => {
+                Source::Cluster(Box::new(self.kube_config(context).await?))
+            }
         })
     }
 
     async fn kube_config(&self, context: Option<&String>) -> Result<kube::Config> {
-        let options = KubeConfigOptions { context: context.cloned(), ..Default::default() };
+        let options = KubeConfigOptions {
+            context: context.cloned(),
+            ..Default::default()
+        };
         Ok(match &self.kubeconfig {
             Some(path) => {
                 kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
@@ -169,7 +209,9 @@ impl RuleArgs {
         let optional = |key: &Option<String>| Text::non_empty(key.as_deref()?);
         let set = |keys: &[String]| keys.iter().filter_map(|key| Text::non_empty(key)).collect();
         let tolerated = match source {
-            Source::Demo(_) if self.tolerate.is_empty() => demo::TOLERATED_TAINTS.map(Text::new).into(),
+            Source::Demo(_) if self.tolerate.is_empty() => {
+                demo::TOLERATED_TAINTS.map(Text::new).into()
+            }
             _ => set(&self.tolerate),
         };
         let rules = Rules {
@@ -192,9 +234,9 @@ impl RuleArgs {
     /// The first of these flags that is on the command line.
     pub fn first_typed(given: &ArgMatches) -> Option<String> {
         let flags = <Self as clap::Args>::augment_args(clap::Command::new(""));
-        let mut typed = flags
-            .get_arguments()
-            .filter(|arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
+        let mut typed = flags.get_arguments().filter(|arg| {
+            given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
         typed.next()?.get_long().map(Into::into)
     }
 }

@@ -21,12 +21,22 @@ const EXIT_ERROR: u8 = 2;
 
 /// Which nodes of a Kubernetes cluster can take work, what is free on them, and whether a pod fits.
 #[derive(Parser)]
-#[command(version, max_term_width = 120, after_help = "Try it without a cluster: nodeinfo nodes --demo")]
+#[command(
+    version,
+    max_term_width = 120,
+    after_help = "Try it without a cluster: nodeinfo nodes --demo"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     /// A YAML file of settings, keyed by flag name. Flags and the environment win over it
-    #[arg(long, global = true, env = "NODEINFO_CONFIG", value_name = "FILE", help_heading = "Configuration")]
+    #[arg(
+        long,
+        global = true,
+        env = "NODEINFO_CONFIG",
+        value_name = "FILE",
+        help_heading = "Configuration"
+    )]
     config: Option<std::path::PathBuf>,
 }
 
@@ -110,7 +120,10 @@ async fn dispatch(command: Command, given: &ArgMatches) -> Result<ExitCode> {
 fn in_terms_of_flags(message: &str) -> String {
     let flags = [
         ("set allow_stale", "pass --allow-stale"),
-        ("in the header `authorization: Bearer TOKEN`", "with --token, --token-file or NODEINFO_TOKEN"),
+        (
+            "in the header `authorization: Bearer TOKEN`",
+            "with --token, --token-file or NODEINFO_TOKEN",
+        ),
         ("filter.label_selector:", "--selector:"),
         ("filter.annotation_selector:", "--annotation-selector:"),
         ("order_by:", "--sort-by:"),
@@ -119,7 +132,11 @@ fn in_terms_of_flags(message: &str) -> String {
         ("add_taints: ", ""),
         ("remove_taints: ", ""),
     ];
-    flags.into_iter().fold(message.into(), |message, (field, flag)| message.replacen(field, flag, 1))
+    flags
+        .into_iter()
+        .fold(message.into(), |message, (field, flag)| {
+            message.replacen(field, flag, 1)
+        })
 }
 
 /// The chain of causes on one line, each said once.
@@ -131,7 +148,11 @@ fn describe(error: &anyhow::Error) -> String {
             None => cause.to_string(),
         };
         if !line.contains(&text) {
-            line = if line.is_empty() { text } else { format!("{line}: {text}") };
+            line = if line.is_empty() {
+                text
+            } else {
+                format!("{line}: {text}")
+            };
         }
     }
     line

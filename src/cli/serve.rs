@@ -20,14 +20,29 @@ pub struct Args {
     #[arg(long, env = "NODEINFO_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:50051", value_parser = address)]
     listen: SocketAddr,
     /// The address of /metrics, /livez and /readyz
-    #[arg(long, env = "NODEINFO_ADMIN_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:9464")]
+    #[arg(
+        long,
+        env = "NODEINFO_ADMIN_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:9464"
+    )]
     #[arg(value_parser = address)]
     admin_listen: SocketAddr,
     /// How to write the log, which goes to standard error
-    #[arg(long, env = "NODEINFO_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "NODEINFO_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: LogFormat,
     /// error, warn, info or debug
-    #[arg(long, env = "NODEINFO_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(
+        long,
+        env = "NODEINFO_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
     log_level: Level,
     #[command(flatten)]
     source: SourceArgs,
@@ -86,9 +101,15 @@ fn address(text: &str) -> Result<SocketAddr> {
 impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
         let exposure = self.access.exposure(self.listen, self.admin_listen)?;
-        ensure!(self.source.context.len() <= 1, "a server follows one cluster; give one --context");
+        ensure!(
+            self.source.context.len() <= 1,
+            "a server follows one cluster; give one --context"
+        );
         let choice = self.source.choice(false, given)?.unwrap_or(Choice::Cluster);
-        let source = self.source.source(choice, self.source.context.first()).await?;
+        let source = self
+            .source
+            .source(choice, self.source.context.first())
+            .await?;
         start_logging(self.log_format, self.log_level);
         server::run(self.rules.data(source), exposure).await
     }
@@ -96,11 +117,24 @@ impl Args {
 
 impl AccessArgs {
     fn exposure(self, listen: SocketAddr, admin_listen: SocketAddr) -> Result<Exposure> {
-        let (require_token, is_mtls) = (self.auth == Some(Auth::Token), self.auth == Some(Auth::Mtls));
-        ensure!(is_mtls == self.tls_client_ca.is_some(), "--auth mtls and --tls-client-ca go together");
-        ensure!(require_token || self.token_audience.is_none(), "--token-audience needs --auth token");
+        let (require_token, is_mtls) = (
+            self.auth == Some(Auth::Token),
+            self.auth == Some(Auth::Mtls),
+        );
+        ensure!(
+            is_mtls == self.tls_client_ca.is_some(),
+            "--auth mtls and --tls-client-ca go together"
+        );
+        ensure!(
+            require_token || self.token_audience.is_none(),
+            "--token-audience needs --auth token"
+        );
         let tls = match (self.tls_cert, self.tls_key) {
-            (Some(cert), Some(key)) => Some(TlsFiles { cert, key, client_ca: self.tls_client_ca }),
+            (Some(cert), Some(key)) => Some(TlsFiles {
+                cert,
+                key,
+                client_ca: self.tls_client_ca,
+            }),
             (None, None) if is_mtls => bail!("--auth mtls needs --tls-cert and --tls-key"),
             (None, None) => None,
             _ => bail!("--tls-cert and --tls-key go together"),
@@ -109,19 +143,37 @@ impl AccessArgs {
             listen.ip().is_loopback() || (tls.is_some() && self.auth.is_some()) || self.insecure,
             "--listen {listen} is not loopback, so it needs --tls-cert, --tls-key and --auth, or else --insecure"
         );
-        let Self { token_audience, allow_writes, .. } = self;
-        Ok(Exposure { listen, admin_listen, tls, require_token, token_audience, allow_writes })
+        let Self {
+            token_audience,
+            allow_writes,
+            ..
+        } = self;
+        Ok(Exposure {
+            listen,
+            admin_listen,
+            tls,
+            require_token,
+            token_audience,
+            allow_writes,
+        })
     }
 }
 
 fn start_logging(format: LogFormat, level: Level) {
     // At lower levels libraries may log headers and bodies. kube repeats each failure that we report ourselves.
-    let targets = Targets::new().with_default(level.min(Level::WARN)).with_target("nodeinfo", level);
+    let targets = Targets::new()
+        .with_default(level.min(Level::WARN))
+        .with_target("nodeinfo", level);
     let targets = targets.with_target("kube_client::client::builder", None);
-    let layer = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let layer = fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let layer = match format {
         LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(layer.with_filter(targets)).init();
+    tracing_subscriber::registry()
+        .with(layer.with_filter(targets))
+        .init();
 }

@@ -25,25 +25,51 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[command(next_help_heading = "Server")]
 pub struct ServerArgs {
     /// The server, as HOST:PORT or https://HOST:PORT [default: 127.0.0.1:50051]
-    #[arg(long, short, env = "NODEINFO_SERVER", value_name = "ADDRESS", value_delimiter = ',')]
+    #[arg(
+        long,
+        short,
+        env = "NODEINFO_SERVER",
+        value_name = "ADDRESS",
+        value_delimiter = ','
+    )]
     server: Vec<String>,
     /// A PEM file of the authorities to trust; implies TLS
     #[arg(long, env = "NODEINFO_CERTIFICATE_AUTHORITY", value_name = "FILE")]
     certificate_authority: Option<PathBuf>,
     /// A PEM client certificate, for a server with --auth mtls
-    #[arg(long, env = "NODEINFO_CLIENT_CERTIFICATE", value_name = "FILE", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_CLIENT_CERTIFICATE",
+        value_name = "FILE",
+        hide_short_help = true
+    )]
     client_certificate: Option<PathBuf>,
     /// Its PEM key
-    #[arg(long, env = "NODEINFO_CLIENT_KEY", value_name = "FILE", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_CLIENT_KEY",
+        value_name = "FILE",
+        hide_short_help = true
+    )]
     client_key: Option<PathBuf>,
     /// The name to expect in the server's certificate
-    #[arg(long, env = "NODEINFO_TLS_SERVER_NAME", value_name = "NAME", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_TLS_SERVER_NAME",
+        value_name = "NAME",
+        hide_short_help = true
+    )]
     tls_server_name: Option<String>,
     /// A Kubernetes bearer token
     #[arg(long, env = "NODEINFO_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// A file that holds the token
-    #[arg(long, env = "NODEINFO_TOKEN_FILE", value_name = "FILE", hide_short_help = true)]
+    #[arg(
+        long,
+        env = "NODEINFO_TOKEN_FILE",
+        value_name = "FILE",
+        hide_short_help = true
+    )]
     token_file: Option<PathBuf>,
 }
 
@@ -91,9 +117,17 @@ impl ServerArgs {
             certificate_authority: self.certificate_authority.clone(),
             identity: self.client_certificate.clone().zip(self.client_key.clone()),
             server_name: self.tls_server_name.clone(),
-            token: self.token.clone().map(Token::Fixed).or(self.token_file.clone().map(Token::File)),
+            token: self
+                .token
+                .clone()
+                .map(Token::Fixed)
+                .or(self.token_file.clone().map(Token::File)),
         };
-        let hint = if address.is_none() { "; start `nodeinfo serve`, or see --server" } else { "" };
+        let hint = if address.is_none() {
+            "; start `nodeinfo serve`, or see --server"
+        } else {
+            ""
+        };
         let address = address.map_or(DEFAULT_SERVER, String::as_str);
         match Client::connect_with(address, options).await {
             Ok(client) => Ok(Session::new(client, Some(address.into()))),
@@ -108,13 +142,18 @@ impl ServerArgs {
 impl Target {
     pub async fn connect(&self, given: &ArgMatches) -> Result<Session> {
         let places = self.places(given)?;
-        let [place] = &places[..] else { bail!("only `stats` takes several servers or contexts") };
+        let [place] = &places[..] else {
+            bail!("only `stats` takes several servers or contexts")
+        };
         let _progress = progress(&places);
         self.connect_to(place).await
     }
 
     pub fn places(&self, given: &ArgMatches) -> Result<Vec<Place>> {
-        let choice = self.source.choice(!self.server.server.is_empty(), given)?.unwrap_or(Choice::Server);
+        let choice = self
+            .source
+            .choice(!self.server.server.is_empty(), given)?
+            .unwrap_or(Choice::Server);
         if let (Choice::Server, Some(flag)) = (choice, RuleArgs::first_typed(given)) {
             let is_about_a_pod = flag == "tolerate" && given.try_contains_id("toleration").is_ok();
             ensure!(
@@ -130,15 +169,24 @@ impl Target {
             Choice::Cluster => &self.source.context[..],
             Choice::Files | Choice::Demo => &[],
         };
-        let names = names.iter().cloned().map(Some).chain(names.is_empty().then_some(None));
-        Ok(itertools::Itertools::unique(names).map(|name| Place { choice, name }).collect())
+        let names = names
+            .iter()
+            .cloned()
+            .map(Some)
+            .chain(names.is_empty().then_some(None));
+        Ok(itertools::Itertools::unique(names)
+            .map(|name| Place { choice, name })
+            .collect())
     }
 
     pub async fn connect_to(&self, place: &Place) -> Result<Session> {
         if place.choice == Choice::Server {
             return self.server.connect_to(place.name.as_ref()).await;
         }
-        let source = self.source.source(place.choice, place.name.as_ref()).await?;
+        let source = self
+            .source
+            .source(place.choice, place.name.as_ref())
+            .await?;
         let tried = source.to_string();
         let mut service = Embedded::start(self.rules.data(source))?;
         match service.synced(PATIENCE).await {
@@ -147,7 +195,10 @@ impl Target {
             }
             outcome => outcome?,
         }
-        Ok(Session::new(Client::from_channel(service.into_channel().await?, None), None))
+        Ok(Session::new(
+            Client::from_channel(service.into_channel().await?, None),
+            None,
+        ))
     }
 }
 
@@ -160,16 +211,23 @@ impl Place {
 /// A spinner on a terminal, until it is dropped, if any of the places has to be synced in this process.
 pub fn progress(places: &[Place]) -> Option<ProgressBar> {
     let style = ProgressStyle::with_template("{spinner} reading nodes and pods, {elapsed}").ok()?;
-    places.iter().any(|place| place.choice != Choice::Server).then(|| {
-        let spinner = ProgressBar::new_spinner().with_style(style);
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        spinner
-    })
+    places
+        .iter()
+        .any(|place| place.choice != Choice::Server)
+        .then(|| {
+            let spinner = ProgressBar::new_spinner().with_style(style);
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner
+        })
 }
 
 impl Session {
     fn new(client: Client, address: Option<String>) -> Self {
-        Self { client, address, flagged: Cell::new(false) }
+        Self {
+            client,
+            address,
+            flagged: Cell::new(false),
+        }
     }
 
     /// Unwraps a reply, and says which server it was if the connection failed.
@@ -187,15 +245,23 @@ impl Session {
 
     /// Says on standard error, once, if the data is not a whole and current picture of a real cluster.
     pub fn flag(&self, snapshot: Option<&api::Snapshot>) {
-        let Some(snapshot) = snapshot.filter(|_| !self.flagged.get()) else { return };
+        let Some(snapshot) = snapshot.filter(|_| !self.flagged.get()) else {
+            return;
+        };
         self.flagged.set(
-            snapshot.stale || snapshot.unreadable_objects > 0 || snapshot.source() != api::Source::Cluster,
+            snapshot.stale
+                || snapshot.unreadable_objects > 0
+                || snapshot.source() != api::Source::Cluster,
         );
-        let (age, who) =
-            (render::age(snapshot.confirm_time), self.address.as_deref().unwrap_or("the service"));
+        let (age, who) = (
+            render::age(snapshot.confirm_time),
+            self.address.as_deref().unwrap_or("the service"),
+        );
         if snapshot.stale {
             let cause = printable(&snapshot.stale_cause);
-            render::warn(format_args!("warning: {who} has stale data, last confirmed {age} ago: {cause}"));
+            render::warn(format_args!(
+                "warning: {who} has stale data, last confirmed {age} ago: {cause}"
+            ));
         }
         if snapshot.unreadable_objects > 0 {
             render::warn(format_args!(

@@ -52,28 +52,48 @@ pub(super) async fn channel(address: &str, options: &Options) -> Result<Channel,
     let wants_tls = options.certificate_authority.is_some()
         || options.identity.is_some()
         || options.server_name.is_some();
-    let (scheme, host) =
-        address.split_once("://").unwrap_or((if wants_tls { "https" } else { "http" }, address));
+    let (scheme, host) = address
+        .split_once("://")
+        .unwrap_or((if wants_tls { "https" } else { "http" }, address));
     let url = format!("{scheme}://{host}");
     let connect = async {
         let endpoint = Endpoint::from_shared(url.clone()).map_err(|error| root_cause(&error))?;
         let endpoint = match scheme {
-            "https" => endpoint.tls_config(tls(options)?).map_err(|error| root_cause(&error))?,
+            "https" => endpoint
+                .tls_config(tls(options)?)
+                .map_err(|error| root_cause(&error))?,
             "http" if wants_tls => return Err("TLS options need an https address".into()),
             "http" if options.token.is_some() && url != address && !is_loopback(&endpoint) => {
                 return Err("the token would be sent in plaintext; start the address with https://, or with http:// to allow it".into());
             }
             "http" => endpoint,
-            _ => return Err("expected HOST:PORT, or a URL that starts with http:// or https://".into()),
+            _ => {
+                return Err(
+                    "expected HOST:PORT, or a URL that starts with http:// or https://".into(),
+                );
+            }
         };
-        let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
-        endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| root_cause(&error))
+        let endpoint = endpoint
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .connect()
+            .await
+            .map_err(|error| root_cause(&error))
     };
-    connect.await.map_err(|cause| ConnectError { address: url.clone(), cause })
+    connect.await.map_err(|cause| ConnectError {
+        address: url.clone(),
+        cause,
+    })
 }
 
 fn is_loopback(endpoint: &Endpoint) -> bool {
-    let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+    let host = endpoint
+        .uri()
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
@@ -92,8 +112,8 @@ fn tls(options: &Options) -> Result<ClientTlsConfig, String> {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    let text =
-        fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text = fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
@@ -108,7 +128,8 @@ impl Interceptor for Bearer {
             Some(Token::File(path)) => read(path).map_err(Status::unauthenticated)?,
         };
         let value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()));
-        let mut value = value.map_err(|_| Status::unauthenticated("the token is not one line of text"))?;
+        let mut value =
+            value.map_err(|_| Status::unauthenticated("the token is not one line of text"))?;
         value.set_sensitive(true);
         request.metadata_mut().insert("authorization", value);
         Ok(request)

@@ -37,7 +37,11 @@ impl Group {
 
 impl Update<Group> for api::WatchNodeGroupsResponse {
     fn framing(&self) -> Framing {
-        Framing { snapshot: self.snapshot.clone(), reset: self.reset, complete: self.complete }
+        Framing {
+            snapshot: self.snapshot.clone(),
+            reset: self.reset,
+            complete: self.complete,
+        }
     }
 
     fn apply(self, groups: &mut Items<Group>) {
@@ -49,10 +53,16 @@ impl Update<Group> for api::WatchNodeGroupsResponse {
             let group = Arc::make_mut(groups.entry(change.id.clone()).or_default());
             (group.id, group.taints, group.counts) =
                 (change.id, change.taints, change.counts.unwrap_or_default());
-            change.removed.iter().for_each(|name| drop(group.members.remove(name)));
-            group
-                .members
-                .extend(change.upserted.into_iter().map(|member| (member.name.clone(), Arc::new(member))));
+            change
+                .removed
+                .iter()
+                .for_each(|name| drop(group.members.remove(name)));
+            group.members.extend(
+                change
+                    .upserted
+                    .into_iter()
+                    .map(|member| (member.name.clone(), Arc::new(member))),
+            );
         }
     }
 }

@@ -61,9 +61,16 @@ impl<T: Clone + Send + Sync + 'static> Mirror<T> {
     pub async fn fresh(&mut self) -> Result<Picture<T>, Status> {
         let mut picture = self.pictures.borrow_and_update().clone();
         while picture.is_stale() {
-            let refusals =
-                [Code::InvalidArgument, Code::Unauthenticated, Code::PermissionDenied, Code::Unimplemented];
-            if let Some(error) = picture.error.filter(|error| refusals.contains(&error.code())) {
+            let refusals = [
+                Code::InvalidArgument,
+                Code::Unauthenticated,
+                Code::PermissionDenied,
+                Code::Unimplemented,
+            ];
+            if let Some(error) = picture
+                .error
+                .filter(|error| refusals.contains(&error.code()))
+            {
                 return Err(error);
             }
             picture = self.changed().await;
@@ -78,8 +85,12 @@ impl<T: Clone + Send + Sync + 'static> Mirror<T> {
         U: Update<T>,
     {
         let (publish, pictures) = watch::channel(Picture::default());
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
-        let backoff = backoff.with_max_delay(Duration::from_secs(5)).without_max_times();
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_jitter();
+        let backoff = backoff
+            .with_max_delay(Duration::from_secs(5))
+            .without_max_times();
         let task = tokio::spawn(async move {
             let mut pauses = backoff.build();
             loop {
@@ -93,7 +104,10 @@ impl<T: Clone + Send + Sync + 'static> Mirror<T> {
                 sleep(pauses.next().unwrap_or_default()).await;
             }
         });
-        Self { pictures, _task: Arc::new(AbortOnDropHandle::new(task)) }
+        Self {
+            pictures,
+            _task: Arc::new(AbortOnDropHandle::new(task)),
+        }
     }
 }
 
@@ -101,15 +115,30 @@ async fn follow<T: Clone, U: Update<T>>(
     call: impl Future<Output = Result<Response<impl Stream<Item = Result<U, Status>> + Unpin>, Status>>,
     publish: &watch::Sender<Picture<T>>,
 ) -> Result<Infallible, Status> {
-    let silent =
-        |_| Status::unavailable(format!("the server has sent nothing for {} s", SILENCE_LIMIT.as_secs()));
-    let mut updates = timeout(SILENCE_LIMIT, call).await.map_err(silent)??.into_inner();
+    let silent = |_| {
+        Status::unavailable(format!(
+            "the server has sent nothing for {} s",
+            SILENCE_LIMIT.as_secs()
+        ))
+    };
+    let mut updates = timeout(SILENCE_LIMIT, call)
+        .await
+        .map_err(silent)??
+        .into_inner();
     let (mut draft, mut pace) = (Items::new(), Pace::default());
     loop {
-        let update = timeout(SILENCE_LIMIT, updates.try_next()).await.map_err(silent)??;
+        let update = timeout(SILENCE_LIMIT, updates.try_next())
+            .await
+            .map_err(silent)??;
         let update = update.ok_or_else(|| Status::unavailable("the server ended the stream"))?;
-        let Framing { snapshot, reset, complete } = update.framing();
-        snapshot.iter().try_for_each(|snapshot| pace.check(snapshot))?;
+        let Framing {
+            snapshot,
+            reset,
+            complete,
+        } = update.framing();
+        snapshot
+            .iter()
+            .try_for_each(|snapshot| pace.check(snapshot))?;
         if reset {
             draft.clear();
         }
@@ -136,13 +165,22 @@ struct Pace {
 impl Pace {
     fn check(&mut self, snapshot: &api::Snapshot) -> Result<(), Status> {
         let advances = !snapshot.stale && snapshot.source() != api::Source::File;
-        let Some(Ok(confirmed)) = snapshot.confirm_time.filter(|_| advances).map(SystemTime::try_from) else {
+        let Some(Ok(confirmed)) = snapshot
+            .confirm_time
+            .filter(|_| advances)
+            .map(SystemTime::try_from)
+        else {
             return Ok(());
         };
         let (arrived, first) = *self.first.get_or_insert((Instant::now(), confirmed));
-        let lag = arrived.elapsed().saturating_sub(confirmed.duration_since(first).unwrap_or_default());
+        let lag = arrived
+            .elapsed()
+            .saturating_sub(confirmed.duration_since(first).unwrap_or_default());
         if lag > MAX_LAG {
-            Err(Status::unavailable(format!("messages are arriving {} s late", lag.as_secs())))
+            Err(Status::unavailable(format!(
+                "messages are arriving {} s late",
+                lag.as_secs()
+            )))
         } else {
             Ok(())
         }
@@ -151,12 +189,22 @@ impl Pace {
 
 impl Update<api::Node> for api::WatchNodesResponse {
     fn framing(&self) -> Framing {
-        Framing { snapshot: self.snapshot.clone(), reset: self.reset, complete: self.complete }
+        Framing {
+            snapshot: self.snapshot.clone(),
+            reset: self.reset,
+            complete: self.complete,
+        }
     }
 
     fn apply(self, nodes: &mut Items<api::Node>) {
-        self.removed.iter().for_each(|name| drop(nodes.remove(name)));
-        nodes.extend(self.upserted.into_iter().map(|node| (node.name.clone(), Arc::new(node))));
+        self.removed
+            .iter()
+            .for_each(|name| drop(nodes.remove(name)));
+        nodes.extend(
+            self.upserted
+                .into_iter()
+                .map(|node| (node.name.clone(), Arc::new(node))),
+        );
     }
 }
 
@@ -169,7 +217,10 @@ mod tests {
     use super::*;
 
     fn message(name: &str, reset: bool, complete: bool) -> api::WatchNodesResponse {
-        let upserted = vec![api::Node { name: name.into(), ..Default::default() }];
+        let upserted = vec![api::Node {
+            name: name.into(),
+            ..Default::default()
+        }];
         api::WatchNodesResponse {
             snapshot: Some(Default::default()),
             upserted,
@@ -187,32 +238,54 @@ mod tests {
     async fn messages_that_arrive_ever_later_are_not_taken_for_fresh() {
         let sent_at = |seconds| {
             let confirm_time = Some(prost_types::Timestamp { seconds, nanos: 0 });
-            let snapshot = Some(api::Snapshot { confirm_time, ..Default::default() });
-            sleep(Duration::from_secs(10))
-                .map(move |()| Ok(api::WatchNodesResponse { snapshot, ..message("a", false, true) }))
+            let snapshot = Some(api::Snapshot {
+                confirm_time,
+                ..Default::default()
+            });
+            sleep(Duration::from_secs(10)).map(move |()| {
+                Ok(api::WatchNodesResponse {
+                    snapshot,
+                    ..message("a", false, true)
+                })
+            })
         };
-        let mut mirror =
-            Mirror::spawn(move || async move { Ok(Response::new(stream::iter(0..).then(sent_at).boxed())) });
+        let mut mirror = Mirror::spawn(move || async move {
+            Ok(Response::new(stream::iter(0..).then(sent_at).boxed()))
+        });
         for _ in 0..3 {
             assert!(!mirror.changed().await.is_stale());
         }
-        assert_eq!(mirror.changed().await.stale_cause(), Some("messages are arriving 27 s late"));
+        assert_eq!(
+            mirror.changed().await.stale_cause(),
+            Some("messages are arriving 27 s late")
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn silence_inside_a_batch_keeps_the_last_whole_one_marks_it_stale_and_reconnects() {
-        let first = vec![message("a", true, false), message("b", false, true), message("half", false, false)];
+        let first = vec![
+            message("a", true, false),
+            message("b", false, true),
+            message("half", false, false),
+        ];
         let calls = Mutex::new([first, vec![message("c", true, true)]].into_iter());
         let mut mirror = Mirror::spawn(move || {
             let messages = calls.lock().unwrap().next().unwrap();
-            async { Ok(Response::new(stream::iter(messages).map(Ok).chain(stream::pending()))) }
+            async {
+                Ok(Response::new(
+                    stream::iter(messages).map(Ok).chain(stream::pending()),
+                ))
+            }
         });
         assert!(mirror.picture().is_stale());
         assert_eq!(names(&mirror.fresh().await.unwrap()), ["a", "b"]);
 
         let broken = mirror.changed().await;
         assert_eq!(names(&broken), ["a", "b"]);
-        assert_eq!(broken.stale_cause(), Some("the server has sent nothing for 15 s"));
+        assert_eq!(
+            broken.stale_cause(),
+            Some("the server has sent nothing for 15 s")
+        );
         assert_eq!(names(&mirror.fresh().await.unwrap()), ["c"]);
     }
 }

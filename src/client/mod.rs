@@ -7,7 +7,9 @@ mod picture;
 
 use std::time::Duration;
 
-use tonic::{Request, Response, Status, service::interceptor::InterceptedService, transport::Channel};
+use tonic::{
+    Request, Response, Status, service::interceptor::InterceptedService, transport::Channel,
+};
 
 use self::connect::Bearer;
 pub use self::{
@@ -17,7 +19,8 @@ pub use self::{
     picture::{Difference, Picture},
 };
 use crate::api::{
-    self, node_admin_service_client::NodeAdminServiceClient, node_info_service_client::NodeInfoServiceClient,
+    self, node_admin_service_client::NodeAdminServiceClient,
+    node_info_service_client::NodeInfoServiceClient,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,7 +50,9 @@ impl Client {
 
     /// Uses a channel that the caller has set up, such as a lazy or a balanced one.
     pub fn from_channel(channel: Channel, token: Option<Token>) -> Self {
-        Self { transport: InterceptedService::new(channel, Bearer(token)) }
+        Self {
+            transport: InterceptedService::new(channel, Bearer(token)),
+        }
     }
 
     /// Follows pages, if the request asks for any.
@@ -57,52 +62,107 @@ impl Client {
     ) -> Result<api::GetAvailableNodesResponse, Status> {
         let page = |token: Option<String>| {
             let page_token = token.unwrap_or_else(|| request.page_token.clone());
-            let request = timed(api::GetAvailableNodesRequest { page_token, ..request.clone() });
+            let request = timed(api::GetAvailableNodesRequest {
+                page_token,
+                ..request.clone()
+            });
             async { self.info().get_available_nodes(request).await }
         };
-        all_pages(page, |page| (&mut page.snapshot, &mut page.nodes, &mut page.next_page_token)).await
+        all_pages(page, |page| {
+            (
+                &mut page.snapshot,
+                &mut page.nodes,
+                &mut page.next_page_token,
+            )
+        })
+        .await
     }
 
-    pub async fn get_node(&self, request: api::GetNodeRequest) -> Result<api::GetNodeResponse, Status> {
-        self.info().get_node(timed(request)).await.map(Response::into_inner)
+    pub async fn get_node(
+        &self,
+        request: api::GetNodeRequest,
+    ) -> Result<api::GetNodeResponse, Status> {
+        self.info()
+            .get_node(timed(request))
+            .await
+            .map(Response::into_inner)
     }
 
     /// Returns all pages as one. Its snapshot is the first page's, or the first stale one's.
-    pub async fn list_nodes(&self, request: api::ListNodesRequest) -> Result<api::ListNodesResponse, Status> {
+    pub async fn list_nodes(
+        &self,
+        request: api::ListNodesRequest,
+    ) -> Result<api::ListNodesResponse, Status> {
         let page = |token: Option<String>| {
-            let later = |page_token| api::ListNodesRequest { page_token, skip: 0, ..request.clone() };
+            let later = |page_token| api::ListNodesRequest {
+                page_token,
+                skip: 0,
+                ..request.clone()
+            };
             let request = timed(token.map_or_else(|| request.clone(), later));
             async { self.info().list_nodes(request).await }
         };
-        all_pages(page, |page| (&mut page.snapshot, &mut page.nodes, &mut page.next_page_token)).await
+        all_pages(page, |page| {
+            (
+                &mut page.snapshot,
+                &mut page.nodes,
+                &mut page.next_page_token,
+            )
+        })
+        .await
     }
 
     pub async fn list_node_groups(
         &self,
         request: api::ListNodeGroupsRequest,
     ) -> Result<api::ListNodeGroupsResponse, Status> {
-        self.info().list_node_groups(timed(request)).await.map(Response::into_inner)
+        self.info()
+            .list_node_groups(timed(request))
+            .await
+            .map(Response::into_inner)
     }
 
     /// Returns all pages as one, as [`Self::list_nodes`] does.
-    pub async fn list_pods(&self, request: api::ListPodsRequest) -> Result<api::ListPodsResponse, Status> {
+    pub async fn list_pods(
+        &self,
+        request: api::ListPodsRequest,
+    ) -> Result<api::ListPodsResponse, Status> {
         let page = |token: Option<String>| {
             let page_token = token.unwrap_or_else(|| request.page_token.clone());
-            let request = timed(api::ListPodsRequest { page_token, ..request.clone() });
+            let request = timed(api::ListPodsRequest {
+                page_token,
+                ..request.clone()
+            });
             async { self.info().list_pods(request).await }
         };
-        all_pages(page, |page| (&mut page.snapshot, &mut page.pods, &mut page.next_page_token)).await
+        all_pages(page, |page| {
+            (
+                &mut page.snapshot,
+                &mut page.pods,
+                &mut page.next_page_token,
+            )
+        })
+        .await
     }
 
     pub async fn get_cluster_statistics(
         &self,
         request: api::GetClusterStatisticsRequest,
     ) -> Result<api::GetClusterStatisticsResponse, Status> {
-        self.info().get_cluster_statistics(timed(request)).await.map(Response::into_inner)
+        self.info()
+            .get_cluster_statistics(timed(request))
+            .await
+            .map(Response::into_inner)
     }
 
-    pub async fn check_fit(&self, request: api::CheckFitRequest) -> Result<api::CheckFitResponse, Status> {
-        self.info().check_fit(timed(request)).await.map(Response::into_inner)
+    pub async fn check_fit(
+        &self,
+        request: api::CheckFitRequest,
+    ) -> Result<api::CheckFitResponse, Status> {
+        self.info()
+            .check_fit(timed(request))
+            .await
+            .map(Response::into_inner)
     }
 
     pub async fn update_node(
@@ -144,7 +204,8 @@ impl Client {
     }
 
     fn info(&self) -> NodeInfoServiceClient<Transport> {
-        NodeInfoServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+        NodeInfoServiceClient::new(self.transport.clone())
+            .max_decoding_message_size(MAX_REPLY_BYTES)
     }
 }
 
@@ -155,7 +216,11 @@ fn timed<T>(message: T) -> Request<T> {
 }
 
 /// A page's snapshot, items and next token.
-type PageParts<'a, Item> = (&'a mut Option<api::Snapshot>, &'a mut Vec<Item>, &'a mut String);
+type PageParts<'a, Item> = (
+    &'a mut Option<api::Snapshot>,
+    &'a mut Vec<Item>,
+    &'a mut String,
+);
 
 async fn all_pages<Page, Item, Call: Future<Output = Result<Response<Page>, Status>>>(
     fetch: impl Fn(Option<String>) -> Call,

@@ -77,7 +77,12 @@ impl<T> Picture<T> {
 
 impl<T> Default for Picture<T> {
     fn default() -> Self {
-        Self { items: Items::new(), snapshot: None, error: None, heard: Instant::now() }
+        Self {
+            items: Items::new(),
+            snapshot: None,
+            error: None,
+            heard: Instant::now(),
+        }
     }
 }
 

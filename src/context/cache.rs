@@ -5,7 +5,9 @@ use std::{mem, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use super::{NodeEntry, RatedNode, Snapshot, Usage};
-use crate::model::{Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text};
+use crate::model::{
+    Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text,
+};
 
 pub struct Cache {
     rules: Arc<Rules>,
@@ -68,7 +70,11 @@ impl Cache {
             Object::Node(node) => self.delete_node(&node.name),
             Object::Pod(pod) => {
                 // Another uid means that the stored pod has already replaced the deleted one.
-                if self.draft.pods.get(&pod.key).is_some_and(|stored| stored.uid == pod.uid || pod.unreadable)
+                if self
+                    .draft
+                    .pods
+                    .get(&pod.key)
+                    .is_some_and(|stored| stored.uid == pod.uid || pod.unreadable)
                 {
                     self.delete_pod(&pod.key);
                 }
@@ -86,11 +92,18 @@ impl Cache {
     /// An object that has not changed is staged as the stored one, so a relist holds no second cluster.
     pub fn stage(&mut self, object: Object) {
         fn shared<T: PartialEq>(listed: Arc<T>, stored: Option<&Arc<T>>) -> Arc<T> {
-            stored.filter(|stored| **stored == listed).cloned().unwrap_or(listed)
+            stored
+                .filter(|stored| **stored == listed)
+                .cloned()
+                .unwrap_or(listed)
         }
         match object {
-            Object::Node(node) => self.staged_nodes.push(shared(node.clone(), self.node(&node.name))),
-            Object::Pod(pod) => self.staged_pods.push(shared(pod.clone(), self.draft.pods.get(&pod.key))),
+            Object::Node(node) => self
+                .staged_nodes
+                .push(shared(node.clone(), self.node(&node.name))),
+            Object::Pod(pod) => self
+                .staged_pods
+                .push(shared(pod.clone(), self.draft.pods.get(&pod.key))),
         }
     }
 
@@ -118,7 +131,9 @@ impl Cache {
     pub fn publish(&mut self) -> Arc<Snapshot> {
         if mem::take(&mut self.changed) {
             self.draft.revision += 1;
-            mem::take(&mut self.dirty).into_iter().for_each(|name| self.refresh(name));
+            mem::take(&mut self.dirty)
+                .into_iter()
+                .for_each(|name| self.refresh(name));
             self.published = Arc::new(self.draft.clone());
         }
         self.published.clone()
@@ -185,7 +200,12 @@ impl Cache {
     fn replace_nodes(&mut self) {
         let listed = mem::take(&mut self.staged_nodes);
         let names: HashSet<_> = listed.iter().map(|node| &node.name).collect();
-        let gone: Vec<_> = self.hosts.keys().filter(|name| !names.contains(name)).cloned().collect();
+        let gone: Vec<_> = self
+            .hosts
+            .keys()
+            .filter(|name| !names.contains(name))
+            .cloned()
+            .collect();
         gone.iter().for_each(|name| self.delete_node(name));
         listed.into_iter().for_each(|node| self.apply_node(node));
     }
@@ -195,18 +215,30 @@ impl Cache {
         // Any pod that seems gone may be one of the nameless, so then none gives up its room.
         if nameless == 0 && self.draft.pods.count() > 0 {
             let keys: HashSet<_> = listed.iter().map(|pod| &pod.key).collect();
-            let gone = self.draft.pods.starting_at(PodKey::default()).filter(|pod| !keys.contains(&pod.key));
-            gone.cloned().collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(&pod.key));
+            let gone = self
+                .draft
+                .pods
+                .starting_at(PodKey::default())
+                .filter(|pod| !keys.contains(&pod.key));
+            gone.cloned()
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|pod| self.delete_pod(&pod.key));
         }
         listed.into_iter().for_each(|pod| self.apply_pod(pod));
     }
 
     /// Carries one host's changes into the draft.
     fn refresh(&mut self, name: Text) {
-        let Some(host) = self.hosts.get_mut(&name) else { return };
+        let Some(host) = self.hosts.get_mut(&name) else {
+            return;
+        };
         host.is_dirty = false;
         self.draft.pods.set_on_node(&name, &host.pods);
-        let new = host.node.clone().map(|node| Arc::new(NodeEntry::new(node, host.usage.clone())));
+        let new = host
+            .node
+            .clone()
+            .map(|node| Arc::new(NodeEntry::new(node, host.usage.clone())));
         if new.is_none() && host.pods.is_empty() {
             self.hosts.remove(&name);
         }

@@ -16,7 +16,10 @@ pub struct RatedNode {
 
 impl RatedNode {
     pub fn new(node: Arc<Node>, rules: &Rules) -> Arc<Self> {
-        Arc::new(Self { standing: rules.standing(&node), node })
+        Arc::new(Self {
+            standing: rules.standing(&node),
+            node,
+        })
     }
 }
 
@@ -39,7 +42,13 @@ impl NodeEntry {
         if usage.unreadable_pods > 0 {
             free = free.iter().filter(|(_, amount)| *amount < 0).collect();
         }
-        Self { available: rated.standing.is_available(), rated, usage, free, encoded: Slots::default() }
+        Self {
+            available: rated.standing.is_available(),
+            rated,
+            usage,
+            free,
+            encoded: Slots::default(),
+        }
     }
 
     pub fn node(&self) -> &Node {

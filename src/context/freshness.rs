@@ -37,26 +37,52 @@ pub struct Verdict {
 
 impl Freshness {
     pub(super) fn new(origin: Origin) -> Self {
-        Self { origin, by_kind: Default::default() }
+        Self {
+            origin,
+            by_kind: Default::default(),
+        }
     }
 
     /// How far the data can be trusted at `now`, or why there is none yet.
     pub fn verdict(&self, now: Instant) -> Result<Verdict, String> {
-        let not_synced = |what: &str| self.failure().unwrap_or_else(|| format!("still listing {what}"));
-        if let Some(kind) = Kind::ALL.into_iter().find(|kind| !self.by_kind[*kind as usize].listed) {
+        let not_synced = |what: &str| {
+            self.failure()
+                .unwrap_or_else(|| format!("still listing {what}"))
+        };
+        if let Some(kind) = Kind::ALL
+            .into_iter()
+            .find(|kind| !self.by_kind[*kind as usize].listed)
+        {
             return Err(not_synced(kind.plural()));
         }
-        let never_stale = |confirmed| Ok(Verdict { confirmed, age: Duration::ZERO, stale: None });
+        let never_stale = |confirmed| {
+            Ok(Verdict {
+                confirmed,
+                age: Duration::ZERO,
+                stale: None,
+            })
+        };
         match self.origin {
             Origin::File { modified } => never_stale(modified),
             Origin::Demo => never_stale(SystemTime::now()),
             Origin::Cluster => {
-                let oldest = self.by_kind.iter().map(|life| life.confirmed).min().flatten();
+                let oldest = self
+                    .by_kind
+                    .iter()
+                    .map(|life| life.confirmed)
+                    .min()
+                    .flatten();
                 let oldest = oldest.ok_or_else(|| not_synced("the cluster"))?;
                 let age = now.saturating_duration_since(oldest.instant);
-                let silence =
-                    || (age >= SILENCE_LIMIT).then(|| format!("no sign of life for {} s", age.as_secs()));
-                Ok(Verdict { confirmed: oldest.time, age, stale: self.failure().or_else(silence) })
+                let silence = || {
+                    (age >= SILENCE_LIMIT)
+                        .then(|| format!("no sign of life for {} s", age.as_secs()))
+                };
+                Ok(Verdict {
+                    confirmed: oldest.time,
+                    age,
+                    stale: self.failure().or_else(silence),
+                })
             }
         }
     }
@@ -64,8 +90,13 @@ impl Freshness {
     /// The first kind that is failing, and why.
     pub fn failure(&self) -> Option<String> {
         let mut kinds = Kind::ALL.into_iter().zip(&self.by_kind);
-        kinds
-            .find_map(|(kind, life)| Some(format!("following {}: {}", kind.plural(), life.failure.as_ref()?)))
+        kinds.find_map(|(kind, life)| {
+            Some(format!(
+                "following {}: {}",
+                kind.plural(),
+                life.failure.as_ref()?
+            ))
+        })
     }
 
     pub(super) fn is_failing(&self, kind: Kind) -> bool {

@@ -18,7 +18,11 @@ pub struct Group {
 impl Group {
     pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
         self.totals.add(sign, entry);
-        entry.standing().tolerated_taints.iter().for_each(|taint| tally(&mut self.taints, sign, taint));
+        entry
+            .standing()
+            .tolerated_taints
+            .iter()
+            .for_each(|taint| tally(&mut self.taints, sign, taint));
     }
 }
 
@@ -44,7 +48,15 @@ pub struct Member(pub Arc<RatedNode>);
 impl PartialEq for Member {
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.0.standing, &other.0.standing);
-        let taints = |member: &Self| member.0.node.taints.iter().map(Taint::undated).collect::<Vec<_>>();
+        let taints = |member: &Self| {
+            member
+                .0
+                .node
+                .taints
+                .iter()
+                .map(Taint::undated)
+                .collect::<Vec<_>>()
+        };
         Arc::ptr_eq(&self.0, &other.0)
             || (ours.group == theirs.group
                 && ours.unavailable == theirs.unavailable

@@ -6,7 +6,8 @@ use imbl::{OrdSet, shared_ptr::DefaultSharedPtr};
 
 use crate::model::{Pod, PodKey, Text};
 
-type ByNode = imbl::GenericHashMap<Text, Arc<Vec<Arc<Pod>>>, foldhash::fast::RandomState, DefaultSharedPtr>;
+type ByNode =
+    imbl::GenericHashMap<Text, Arc<Vec<Arc<Pod>>>, foldhash::fast::RandomState, DefaultSharedPtr>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pods {

@@ -41,12 +41,18 @@ impl Snapshot {
         new: Option<Arc<NodeEntry>>,
     ) {
         let sides = || {
-            [(Sign::Plus, &new), (Sign::Minus, &old)].into_iter().filter_map(|(s, e)| Some((s, e.as_ref()?)))
+            [(Sign::Plus, &new), (Sign::Minus, &old)]
+                .into_iter()
+                .filter_map(|(s, e)| Some((s, e.as_ref()?)))
         };
         sides().for_each(|(sign, entry)| self.count_node(sign, entry));
-        let member = |entry: &Option<Arc<NodeEntry>>| entry.as_ref().map(|entry| Member(entry.rated.clone()));
+        let member = |entry: &Option<Arc<NodeEntry>>| {
+            entry.as_ref().map(|entry| Member(entry.rated.clone()))
+        };
         if member(&old) != member(&new) {
-            sides().rev().for_each(|(sign, entry)| self.enrol(sign, entry));
+            sides()
+                .rev()
+                .for_each(|(sign, entry)| self.enrol(sign, entry));
             self.membership_revision = self.revision;
         }
         match new {
@@ -70,12 +76,16 @@ impl Snapshot {
     /// The groups must already be up to date.
     fn enrol(&mut self, sign: Sign, entry: &NodeEntry) {
         let id = &entry.standing().group;
-        let Some(group) = self.groups.get(id) else { return drop(self.rosters.remove(id)) };
+        let Some(group) = self.groups.get(id) else {
+            return drop(self.rosters.remove(id));
+        };
         let roster = Arc::make_mut(self.rosters.entry(id.clone()).or_default());
         roster.counts = group.totals.counts;
         roster.taints = group.taints.keys().cloned().collect();
         match sign {
-            Sign::Plus => roster.members.insert(entry.node().name.clone(), Member(entry.rated.clone())),
+            Sign::Plus => roster
+                .members
+                .insert(entry.node().name.clone(), Member(entry.rated.clone())),
             Sign::Minus => roster.members.remove(&entry.node().name),
         };
     }

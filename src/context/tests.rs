@@ -15,11 +15,21 @@ use crate::{
 };
 
 fn amounts(cpu_millis: i128, gpus: i128, pods: i128) -> Resources {
-    [("cpu".into(), cpu_millis), ("x/gpu".into(), gpus), ("pods".into(), pods)].into_iter().collect()
+    [
+        ("cpu".into(), cpu_millis),
+        ("x/gpu".into(), gpus),
+        ("pods".into(), pods),
+    ]
+    .into_iter()
+    .collect()
 }
 
 fn node(name: &str) -> Node {
-    let ready = Condition { kind: "Ready".into(), status: "True".into(), ..Default::default() };
+    let ready = Condition {
+        kind: "Ready".into(),
+        status: "True".into(),
+        ..Default::default()
+    };
     Node {
         name: name.into(),
         allocatable: amounts(4000, 2, 110),
@@ -29,7 +39,10 @@ fn node(name: &str) -> Node {
 }
 
 fn pod(name: &str, node: &str, cpu_millis: i128) -> Pod {
-    let key = PodKey { namespace: "default".into(), name: name.into() };
+    let key = PodKey {
+        namespace: "default".into(),
+        name: name.into(),
+    };
     Pod {
         key,
         node: Text::non_empty(node),
@@ -47,7 +60,10 @@ fn delete(object: impl Into<Object>) -> Change {
 }
 
 fn rules() -> Rules {
-    Rules { tolerated: ["a".into(), "b".into()].into(), ..Rules::default() }
+    Rules {
+        tolerated: ["a".into(), "b".into()].into(),
+        ..Rules::default()
+    }
 }
 
 fn context() -> (Writer, Context) {
@@ -55,7 +71,9 @@ fn context() -> (Writer, Context) {
 }
 
 fn free_cpu(context: &Context, node: &str) -> i128 {
-    context.state().snapshot.nodes[&Text::new(node)].free.cpu_millis
+    context.state().snapshot.nodes[&Text::new(node)]
+        .free
+        .cpu_millis
 }
 
 #[test]
@@ -66,8 +84,14 @@ fn a_version_from_before_a_restore_vouches_for_no_write_after_it() {
         context.state().has_nodes_up_to(5)
     };
     assert!(has_5_after(vec![Change::NodesSeenUpTo(9)]));
-    assert!(!has_5_after(vec![Change::Failed(Kind::Node, "restored".into())]));
-    assert!(!has_5_after(vec![Change::NodesSeenUpTo(4), Change::Confirmed(Kind::Node, Moment::now())]));
+    assert!(!has_5_after(vec![Change::Failed(
+        Kind::Node,
+        "restored".into()
+    )]));
+    assert!(!has_5_after(vec![
+        Change::NodesSeenUpTo(4),
+        Change::Confirmed(Kind::Node, Moment::now())
+    ]));
     assert!(has_5_after(vec![Change::NodesSeenUpTo(5)]));
 }
 
@@ -84,14 +108,29 @@ fn a_pod_may_arrive_before_its_node_and_outlive_it() {
     writer.apply([delete(node("n"))]);
     writer.apply([delete(pod("p", "n", 9))]);
     let snapshot = context.state().snapshot;
-    assert_eq!((&snapshot.totals, snapshot.pods.count(), snapshot.groups.len()), (&Totals::default(), 0, 0));
+    assert_eq!(
+        (
+            &snapshot.totals,
+            snapshot.pods.count(),
+            snapshot.groups.len()
+        ),
+        (&Totals::default(), 0, 0)
+    );
 }
 
 #[test]
 fn a_late_delete_does_not_remove_the_pods_replacement() {
     let (mut writer, context) = context();
-    let [old, new] = ["old", "new"].map(|uid| Pod { uid: uid.into(), ..pod("p", "n", 500) });
-    writer.apply([apply(node("n")), apply(old.clone()), apply(new), delete(old)]);
+    let [old, new] = ["old", "new"].map(|uid| Pod {
+        uid: uid.into(),
+        ..pod("p", "n", 500)
+    });
+    writer.apply([
+        apply(node("n")),
+        apply(old.clone()),
+        apply(new),
+        delete(old),
+    ]);
     assert_eq!(free_cpu(&context, "n"), 3500);
 }
 
@@ -100,23 +139,50 @@ fn readers_are_woken_only_for_what_concerns_them() {
     let (mut writer, context) = context();
     writer.apply([apply(node("n"))]);
     let mut woken_by = |change| {
-        let readers = [Interest::Membership, Interest::Nodes].map(|interest| context.subscribe(interest));
+        let readers =
+            [Interest::Membership, Interest::Nodes].map(|interest| context.subscribe(interest));
         let before = context.state().snapshot.revision;
         writer.apply([change]);
-        (readers.map(|reader| reader.has_changed().unwrap()), context.state().snapshot.revision - before)
+        (
+            readers.map(|reader| reader.has_changed().unwrap()),
+            context.state().snapshot.revision - before,
+        )
     };
     assert_eq!(woken_by(apply(node("n"))), ([false, false], 0));
     assert_eq!(woken_by(apply(pod("p", "n", 1))), ([false, true], 1));
-    assert_eq!(woken_by(apply(Pod { phase: Phase::Running, ..pod("p", "n", 1) })), ([false, false], 1));
-    assert_eq!(woken_by(apply(Node { cordoned: true, ..node("n") })), ([true, true], 1));
+    assert_eq!(
+        woken_by(apply(Pod {
+            phase: Phase::Running,
+            ..pod("p", "n", 1)
+        })),
+        ([false, false], 1)
+    );
+    assert_eq!(
+        woken_by(apply(Node {
+            cordoned: true,
+            ..node("n")
+        })),
+        ([true, true], 1)
+    );
 }
 
 #[test]
 fn a_list_that_does_not_finish_changes_nothing() {
     let (mut writer, context) = context();
     writer.apply([apply(node("old"))]);
-    writer.apply([Change::ListStarted(Kind::Node), Change::Listed(node("abandoned").into())]);
-    let names = || context.state().snapshot.nodes.keys().map(String::from).collect::<Vec<_>>();
+    writer.apply([
+        Change::ListStarted(Kind::Node),
+        Change::Listed(node("abandoned").into()),
+    ]);
+    let names = || {
+        context
+            .state()
+            .snapshot
+            .nodes
+            .keys()
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(names(), ["old"]);
     writer.apply(crate::source::full_list([node("new").into()]));
     assert_eq!(names(), ["new"]);
@@ -126,12 +192,45 @@ fn a_list_that_does_not_finish_changes_nothing() {
 fn pods_that_cannot_be_read_free_no_room() {
     let (mut writer, context) = context();
     writer.apply([apply(node("n")), apply(pod("p", "n", 500))]);
-    writer.apply([Change::ListStarted(Kind::Pod), Change::ListFinished { kind: Kind::Pod, nameless: 1 }]);
-    assert_eq!((free_cpu(&context, "n"), context.state().snapshot.unreadable_objects), (3500, 1));
-    writer.apply([apply(Pod { unreadable: true, ..pod("p", "", 0) })]);
-    assert_eq!((free_cpu(&context, "n"), context.state().snapshot.unreadable_objects), (0, 2));
-    writer.apply([Change::ListStarted(Kind::Pod), Change::ListFinished { kind: Kind::Pod, nameless: 0 }]);
-    assert_eq!((free_cpu(&context, "n"), context.state().snapshot.unreadable_objects), (4000, 0));
+    writer.apply([
+        Change::ListStarted(Kind::Pod),
+        Change::ListFinished {
+            kind: Kind::Pod,
+            nameless: 1,
+        },
+    ]);
+    assert_eq!(
+        (
+            free_cpu(&context, "n"),
+            context.state().snapshot.unreadable_objects
+        ),
+        (3500, 1)
+    );
+    writer.apply([apply(Pod {
+        unreadable: true,
+        ..pod("p", "", 0)
+    })]);
+    assert_eq!(
+        (
+            free_cpu(&context, "n"),
+            context.state().snapshot.unreadable_objects
+        ),
+        (0, 2)
+    );
+    writer.apply([
+        Change::ListStarted(Kind::Pod),
+        Change::ListFinished {
+            kind: Kind::Pod,
+            nameless: 0,
+        },
+    ]);
+    assert_eq!(
+        (
+            free_cpu(&context, "n"),
+            context.state().snapshot.unreadable_objects
+        ),
+        (4000, 0)
+    );
 }
 
 #[test]
@@ -140,17 +239,41 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
     let (start, second) = (Moment::now(), Duration::from_secs(1));
     let verdict = |at: Instant| context.state().freshness.verdict(at);
     writer.apply(Kind::ALL.map(|kind| Change::Confirmed(kind, start)));
-    writer.apply([Change::ListFinished { kind: Kind::Node, nameless: 0 }]);
+    writer.apply([Change::ListFinished {
+        kind: Kind::Node,
+        nameless: 0,
+    }]);
     assert_eq!(verdict(start.instant), Err("still listing pods".into()));
 
-    let later = Moment { instant: start.instant + 20 * second, time: start.time + 20 * second };
-    writer.apply([Change::ListFinished { kind: Kind::Pod, nameless: 0 }]);
+    let later = Moment {
+        instant: start.instant + 20 * second,
+        time: start.time + 20 * second,
+    };
+    writer.apply([Change::ListFinished {
+        kind: Kind::Pod,
+        nameless: 0,
+    }]);
     writer.apply([Change::Confirmed(Kind::Pod, later)]);
-    assert_eq!(verdict(later.instant), Ok(Verdict { confirmed: start.time, age: 20 * second, stale: None }));
-    assert!(verdict(start.instant + 30 * second).unwrap().stale.is_some());
+    assert_eq!(
+        verdict(later.instant),
+        Ok(Verdict {
+            confirmed: start.time,
+            age: 20 * second,
+            stale: None
+        })
+    );
+    assert!(
+        verdict(start.instant + 30 * second)
+            .unwrap()
+            .stale
+            .is_some()
+    );
 
     writer.apply([Change::Failed(Kind::Pod, "no".into())]);
-    assert_eq!(verdict(later.instant).unwrap().stale.unwrap(), "following pods: no");
+    assert_eq!(
+        verdict(later.instant).unwrap().stale.unwrap(),
+        "following pods: no"
+    );
 }
 
 /// The cluster as plain maps, which each random change is also made to.
@@ -164,9 +287,18 @@ impl Truth {
     fn random_change(&mut self, rng: &mut Rng) -> Change {
         let name = format!("n{}", rng.u8(..40));
         if rng.u8(..3) == 0 {
-            let effects = [Effect::NoSchedule, Effect::PreferNoSchedule, Effect::NoExecute];
-            let taint =
-                |_| Taint::new(rng.choice(["a", "b", "c"]).unwrap(), "", rng.choice(effects).unwrap());
+            let effects = [
+                Effect::NoSchedule,
+                Effect::PreferNoSchedule,
+                Effect::NoExecute,
+            ];
+            let taint = |_| {
+                Taint::new(
+                    rng.choice(["a", "b", "c"]).unwrap(),
+                    "",
+                    rng.choice(effects).unwrap(),
+                )
+            };
             let taints: Vec<_> = (0..2).map(taint).collect();
             let node = Node {
                 taints: taints[..rng.usize(..=2)].to_vec(),
@@ -180,22 +312,36 @@ impl Truth {
             self.nodes.insert(node.name.clone(), node.clone());
             return apply(node);
         }
-        let cpu = rng.choice([0, 100, 3000, i128::from(i64::MAX) * 1000]).unwrap();
+        let cpu = rng
+            .choice([0, 100, 3000, i128::from(i64::MAX) * 1000])
+            .unwrap();
         let pod = Pod {
             requests: ArcIntern::new(amounts(cpu, rng.i128(0..3), 1)),
             priority: rng.i32(0..2),
             terminating: rng.bool(),
-            phase: rng.choice([Phase::Running, Phase::Running, Phase::Finished]).unwrap(),
-            ..pod(&format!("p{}", rng.u8(..120)), if rng.u8(..10) == 0 { "" } else { &name }, 0)
+            phase: rng
+                .choice([Phase::Running, Phase::Running, Phase::Finished])
+                .unwrap(),
+            ..pod(
+                &format!("p{}", rng.u8(..120)),
+                if rng.u8(..10) == 0 { "" } else { &name },
+                0,
+            )
         };
         self.pods.insert(pod.key.clone(), pod.clone());
         self.pods.retain(|_, pod| pod.phase != Phase::Finished);
-        if pod.phase == Phase::Finished && rng.bool() { delete(pod) } else { apply(pod) }
+        if pod.phase == Phase::Finished && rng.bool() {
+            delete(pod)
+        } else {
+            apply(pod)
+        }
     }
 
     fn relist(&self) -> Vec<Change> {
-        let (nodes, pods) =
-            (self.nodes.values().cloned().map(Object::from), self.pods.values().cloned().map(Object::from));
+        let (nodes, pods) = (
+            self.nodes.values().cloned().map(Object::from),
+            self.pods.values().cloned().map(Object::from),
+        );
         crate::source::full_list(nodes.chain(pods)).collect()
     }
 
@@ -206,7 +352,10 @@ impl Truth {
                 .values()
                 .filter(|pod| pod.node.as_ref() == Some(&node.name))
                 .for_each(|pod| usage.add(Sign::Plus, pod));
-            NodeEntry::new(RatedNode::new(Arc::new(node.clone()), &rules()), Arc::new(usage))
+            NodeEntry::new(
+                RatedNode::new(Arc::new(node.clone()), &rules()),
+                Arc::new(usage),
+            )
         };
         self.nodes.values().map(entry).collect()
     }
@@ -217,20 +366,59 @@ type Groups = BTreeMap<Text, (Vec<Taint>, Counts, BTreeMap<Text, Member>)>;
 fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
     let entries = truth.entries();
     assert_eq!(snapshot.totals, entries.iter().collect());
-    let figures = |entry: &NodeEntry| (entry.node().clone(), entry.usage.clone(), entry.free.clone());
-    assert!(snapshot.nodes.values().map(|entry| figures(entry)).eq(entries.iter().map(figures)));
-    assert!(snapshot.pods.starting_at(PodKey::default()).map(|pod| &**pod).eq(truth.pods.values()));
+    let figures = |entry: &NodeEntry| {
+        (
+            entry.node().clone(),
+            entry.usage.clone(),
+            entry.free.clone(),
+        )
+    };
+    assert!(
+        snapshot
+            .nodes
+            .values()
+            .map(|entry| figures(entry))
+            .eq(entries.iter().map(figures))
+    );
+    assert!(
+        snapshot
+            .pods
+            .starting_at(PodKey::default())
+            .map(|pod| &**pod)
+            .eq(truth.pods.values())
+    );
     for node in (0..40).map(|index| Text::new(format!("n{index}"))) {
-        let indexed = snapshot.pods.on_node(&node).iter().map(|pod| &**pod).sorted_by_key(|pod| &pod.key);
-        assert!(indexed.eq(truth.pods.values().filter(|pod| pod.node.as_ref() == Some(&node))));
+        let indexed = snapshot
+            .pods
+            .on_node(&node)
+            .iter()
+            .map(|pod| &**pod)
+            .sorted_by_key(|pod| &pod.key);
+        assert!(
+            indexed.eq(truth
+                .pods
+                .values()
+                .filter(|pod| pod.node.as_ref() == Some(&node)))
+        );
     }
     let mut pending = Pending::default();
-    truth.pods.values().filter(|pod| pod.node.is_none()).for_each(|pod| pending.add(Sign::Plus, pod));
+    truth
+        .pods
+        .values()
+        .filter(|pod| pod.node.is_none())
+        .for_each(|pod| pending.add(Sign::Plus, pod));
     assert_eq!(snapshot.pending, pending);
 
     let groups = Vec::from_iter(crate::query::groups_of(entries.iter()));
-    let kept = snapshot.groups.iter().map(|(id, group)| (id, &group.totals, &group.taints));
-    assert!(kept.eq(groups.iter().map(|(id, group, _)| (*id, &group.totals, &group.taints))));
+    let kept = snapshot
+        .groups
+        .iter()
+        .map(|(id, group)| (id, &group.totals, &group.taints));
+    assert!(
+        kept.eq(groups
+            .iter()
+            .map(|(id, group, _)| (*id, &group.totals, &group.taints)))
+    );
     let member = |entry: &&NodeEntry| (entry.node().name.clone(), Member(entry.rated.clone()));
     let roster = |(id, group, members): &(&Text, Group, Vec<_>)| {
         (
@@ -248,12 +436,20 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
 #[test]
 fn after_any_changes_and_relists_totals_equal_a_recomputation_and_differences_rebuild_the_groups() {
     for seed in 0..30 {
-        let (mut rng, mut truth, (mut writer, context)) = (Rng::with_seed(seed), Truth::default(), context());
-        let (mut sent, mut groups, mut nodes) = (Arc::<Snapshot>::default(), Groups::new(), BTreeMap::new());
+        let (mut rng, mut truth, (mut writer, context)) =
+            (Rng::with_seed(seed), Truth::default(), context());
+        let (mut sent, mut groups, mut nodes) =
+            (Arc::<Snapshot>::default(), Groups::new(), BTreeMap::new());
         for _ in 0..60 {
-            let changes: Vec<_> = (0..rng.usize(1..20)).map(|_| truth.random_change(&mut rng)).collect();
+            let changes: Vec<_> = (0..rng.usize(1..20))
+                .map(|_| truth.random_change(&mut rng))
+                .collect();
             // A relist stands for changes that were missed.
-            writer.apply(if rng.u8(..6) == 0 { truth.relist() } else { changes });
+            writer.apply(if rng.u8(..6) == 0 {
+                truth.relist()
+            } else {
+                changes
+            });
             let snapshot = context.state().snapshot;
             let expected = assert_equals_recomputation(&snapshot, &truth);
             // A slow subscriber skips revisions.
@@ -269,7 +465,9 @@ fn after_any_changes_and_relists_totals_equal_a_recomputation_and_differences_re
                     members.extend(member.map(|member| (name, member)));
                 }
                 groups.extend(
-                    change.roster.map(|now| (change.id.clone(), (now.taints.clone(), now.counts, members))),
+                    change
+                        .roster
+                        .map(|now| (change.id.clone(), (now.taints.clone(), now.counts, members))),
                 );
             }
             for (name, _, new) in differences(&sent.nodes, &snapshot.nodes) {

@@ -37,13 +37,19 @@ impl Totals {
         self.counts.schedulable += sign.of(i32::from(!node.cordoned));
         self.counts.available += sign.of(i32::from(entry.available));
 
-        let summary = if entry.available { &mut self.available } else { &mut self.unavailable };
+        let summary = if entry.available {
+            &mut self.available
+        } else {
+            &mut self.unavailable
+        };
         summary.capacity.add(sign, &node.capacity);
         summary.allocatable.add(sign, &node.allocatable);
         summary.requested.add(sign, &usage.requested);
         summary.limits.add(sign, &usage.limits);
         summary.releasing.add(sign, &usage.releasing);
-        summary.free.add_mapped(&entry.free, |amount| sign.of(amount.max(0)));
+        summary
+            .free
+            .add_mapped(&entry.free, |amount| sign.of(amount.max(0)));
     }
 
     pub fn all(&self) -> Summary {
@@ -66,7 +72,9 @@ impl Totals {
 impl<'a> FromIterator<&'a NodeEntry> for Totals {
     fn from_iter<I: IntoIterator<Item = &'a NodeEntry>>(entries: I) -> Self {
         let mut totals = Self::default();
-        entries.into_iter().for_each(|entry| totals.add(Sign::Plus, entry));
+        entries
+            .into_iter()
+            .for_each(|entry| totals.add(Sign::Plus, entry));
         totals
     }
 }

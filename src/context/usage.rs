@@ -24,18 +24,26 @@ impl Usage {
             self.releasing.add(sign, &pod.requests);
         }
         self.add_by_priority(sign, pod);
-        pod.host_ports.iter().for_each(|port| tally(&mut self.host_ports, sign, port));
-        let apps = pod.containers.iter().filter(|container| container.kind == ContainerKind::App);
+        pod.host_ports
+            .iter()
+            .for_each(|port| tally(&mut self.host_ports, sign, port));
+        let apps = pod
+            .containers
+            .iter()
+            .filter(|container| container.kind == ContainerKind::App);
         self.container_count += sign.of(apps.count() as i64);
         self.unreadable_pods += sign.of(i64::from(pod.unreadable));
     }
 
     fn add_by_priority(&mut self, sign: Sign, pod: &Pod) {
         let class = (pod.priority, pod.managed);
-        let at = self.by_priority.binary_search_by_key(&class, |(class, _)| *class).unwrap_or_else(|at| {
-            self.by_priority.insert(at, (class, Resources::default()));
-            at
-        });
+        let at = self
+            .by_priority
+            .binary_search_by_key(&class, |(class, _)| *class)
+            .unwrap_or_else(|at| {
+                self.by_priority.insert(at, (class, Resources::default()));
+                at
+            });
         self.by_priority[at].1.add(sign, &pod.requests);
         if self.by_priority[at].1 == Resources::default() {
             self.by_priority.remove(at);

@@ -19,12 +19,27 @@ impl Writer {
         let rules = Arc::new(rules);
         let mut cache = Cache::new(rules.clone());
         let freshness = Arc::new(Freshness::new(origin));
-        let next = State { snapshot: cache.publish(), freshness, nodes_seen_up_to: 0 };
+        let next = State {
+            snapshot: cache.publish(),
+            freshness,
+            nodes_seen_up_to: 0,
+        };
         let (published, state) = watch::channel(next.clone());
         let by_interest = [(); 4].map(watch::Sender::new);
-        let context =
-            Context { state, by_interest: by_interest.each_ref().map(watch::Sender::subscribe), rules };
-        (Self { cache, next, published, by_interest }, context)
+        let context = Context {
+            state,
+            by_interest: by_interest.each_ref().map(watch::Sender::subscribe),
+            rules,
+        };
+        (
+            Self {
+                cache,
+                next,
+                published,
+                by_interest,
+            },
+            context,
+        )
     }
 
     /// Runs until the source hangs up. Changes that arrive together are published together.
@@ -66,11 +81,22 @@ impl Writer {
         self.next.snapshot = self.cache.publish();
         let (old, new) = (self.published.send_replace(self.next.clone()), &self.next);
         let now = Instant::now();
-        let trust = |state: &State| state.freshness.verdict(now).map(|verdict| verdict.stale.is_some()).ok();
-        let trust_changed = !Arc::ptr_eq(&old.freshness, &new.freshness) && trust(&old) != trust(new);
+        let trust = |state: &State| {
+            state
+                .freshness
+                .verdict(now)
+                .map(|verdict| verdict.stale.is_some())
+                .ok()
+        };
+        let trust_changed =
+            !Arc::ptr_eq(&old.freshness, &new.freshness) && trust(&old) != trust(new);
         let membership = old.snapshot.membership_revision != new.snapshot.membership_revision;
         let nodes = old.snapshot.nodes_revision != new.snapshot.nodes_revision;
-        for (readers, changed) in self.by_interest.iter().zip([false, membership, nodes, true]) {
+        for (readers, changed) in self
+            .by_interest
+            .iter()
+            .zip([false, membership, nodes, true])
+        {
             if changed || trust_changed {
                 readers.send_replace(());
             }

@@ -42,7 +42,9 @@ pub struct Pass(Option<(Arc<Grants>, Token, Right)>);
 
 impl Access {
     pub(super) async fn require(&self, headers: &HeaderMap, right: Right) -> Result<Pass> {
-        let Self::Token(grants) = self else { return Ok(Pass(None)) };
+        let Self::Token(grants) = self else {
+            return Ok(Pass(None));
+        };
         let token = Token::from_headers(headers)?;
         grants.check(&token, &right).await?;
         Ok(Pass(Some((grants.clone(), token, right))))
@@ -51,7 +53,9 @@ impl Access {
 
 impl Pass {
     pub async fn revoked(&self) -> Error {
-        let Some((grants, token, right)) = &self.0 else { return std::future::pending().await };
+        let Some((grants, token, right)) = &self.0 else {
+            return std::future::pending().await;
+        };
         loop {
             tokio::time::sleep(RECHECK_INTERVAL).await;
             if let Err(error) = grants.check(token, right).await {
@@ -79,7 +83,10 @@ impl Right {
         if namespace.is_empty() || is_dns_subdomain(namespace) {
             Ok(Self::ListPods(namespace.into()))
         } else {
-            Err(Error::invalid("namespace", format_args!("{} is not a namespace's name", quoted(namespace))))
+            Err(Error::invalid(
+                "namespace",
+                format_args!("{} is not a namespace's name", quoted(namespace)),
+            ))
         }
     }
 }
@@ -89,7 +96,9 @@ impl fmt::Display for Right {
         match self {
             Self::Identity => write!(f, "call"),
             Self::ListNodes => write!(f, "list nodes"),
-            Self::ListPods(namespace) if namespace.is_empty() => write!(f, "list pods in all namespaces"),
+            Self::ListPods(namespace) if namespace.is_empty() => {
+                write!(f, "list pods in all namespaces")
+            }
             Self::ListPods(namespace) => write!(f, "list pods in namespace {}", quoted(namespace)),
         }
     }
@@ -102,7 +111,10 @@ impl Token {
             let text = text.trim();
             // The API server would take an empty token for an anonymous caller.
             let is_bearer = scheme.eq_ignore_ascii_case("bearer") && !text.is_empty();
-            is_bearer.then(|| Self { text: text.into(), digest: sha256(&[text.as_bytes()]) })
+            is_bearer.then(|| Self {
+                text: text.into(),
+                digest: sha256(&[text.as_bytes()]),
+            })
         };
         parse().ok_or_else(missing_token)
     }
@@ -120,5 +132,7 @@ impl Token {
 }
 
 fn missing_token() -> Error {
-    Error::Unauthenticated("send a Kubernetes token in the header `authorization: Bearer TOKEN`".into())
+    Error::Unauthenticated(
+        "send a Kubernetes token in the header `authorization: Bearer TOKEN`".into(),
+    )
 }

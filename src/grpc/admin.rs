@@ -28,10 +28,15 @@ pub struct Admin {
 
 #[tonic::async_trait]
 impl NodeAdminService for Admin {
-    async fn update_node(&self, request: Request<api::UpdateNodeRequest>) -> Result<Response<Reply>, Status> {
+    async fn update_node(
+        &self,
+        request: Request<api::UpdateNodeRequest>,
+    ) -> Result<Response<Reply>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
-        let written = writer.update(&target, &wire::edit(&request)?, &request.etag).await;
+        let written = writer
+            .update(&target, &wire::edit(&request)?, &request.etag)
+            .await;
         let written = written.map_err(|error| Error::from_write(error, target.name))?;
         if !request.dry_run {
             self.until_seen(&written, |_| true).await?;
@@ -46,10 +51,18 @@ impl NodeAdminService for Admin {
                 wire::node_field(&NodeEntry::new(rated, usage), View::Full).clone()
             }
         };
-        Ok(Reply::new(&api::UpdateNodeResponse { snapshot, node: None }).with([node]).into())
+        Ok(Reply::new(&api::UpdateNodeResponse {
+            snapshot,
+            node: None,
+        })
+        .with([node])
+        .into())
     }
 
-    async fn delete_node(&self, request: Request<api::DeleteNodeRequest>) -> Result<Response<Reply>, Status> {
+    async fn delete_node(
+        &self,
+        request: Request<api::DeleteNodeRequest>,
+    ) -> Result<Response<Reply>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
         let before = writer
@@ -61,10 +74,19 @@ impl NodeAdminService for Admin {
             let lives = |entry: &Arc<NodeEntry>| {
                 entry.node().uid == before.node.uid && entry.node().deleted.is_none()
             };
-            self.until_seen(&before, |state| !state.snapshot.nodes.get(&before.node.name).is_some_and(lives))
-                .await?;
+            self.until_seen(&before, |state| {
+                !state
+                    .snapshot
+                    .nodes
+                    .get(&before.node.name)
+                    .is_some_and(lives)
+            })
+            .await?;
         }
-        Ok(Reply::new(&api::DeleteNodeResponse { snapshot: self.read_after(&target)?.1 }).into())
+        Ok(Reply::new(&api::DeleteNodeResponse {
+            snapshot: self.read_after(&target)?.1,
+        })
+        .into())
     }
 }
 
@@ -78,20 +100,47 @@ impl Admin {
         let writer = self.writer.as_ref().ok_or(Error::WritesOff)?;
         let authorization = Token::from_headers(metadata.as_ref())?.header()?;
         if !is_dns_subdomain(name) {
-            return Err(Error::invalid("name", format_args!("{} is not a node's name", quoted(name))));
+            return Err(Error::invalid(
+                "name",
+                format_args!("{} is not a node's name", quoted(name)),
+            ));
         }
         self.reader.read(false)?;
-        Ok((writer, Target { name, authorization, dry_run }))
+        Ok((
+            writer,
+            Target {
+                name,
+                authorization,
+                dry_run,
+            },
+        ))
     }
 
     /// A plain refusal here would pass for a write that was never made.
     fn read_after(&self, target: &Target<'_>) -> Result<(Arc<Snapshot>, Option<api::Snapshot>)> {
-        self.reader.read(true).map_err(|error| if target.dry_run { error } else { Error::WriteNotSeen })
+        self.reader.read(true).map_err(|error| {
+            if target.dry_run {
+                error
+            } else {
+                Error::WriteNotSeen
+            }
+        })
     }
 
     async fn until_seen(&self, node: &Versioned, also: impl Fn(&State) -> bool) -> Result<()> {
-        let version: u64 = node.resource_version.parse().map_err(|_| Error::WriteNotSeen)?;
-        let seen = self.reader.context.wait_for(|state| state.has_nodes_up_to(version) && also(state));
-        tokio::time::timeout(WATCH_TIMEOUT, seen).await.ok().flatten().map(drop).ok_or(Error::WriteNotSeen)
+        let version: u64 = node
+            .resource_version
+            .parse()
+            .map_err(|_| Error::WriteNotSeen)?;
+        let seen = self
+            .reader
+            .context
+            .wait_for(|state| state.has_nodes_up_to(version) && also(state));
+        tokio::time::timeout(WATCH_TIMEOUT, seen)
+            .await
+            .ok()
+            .flatten()
+            .map(drop)
+            .ok_or(Error::WriteNotSeen)
     }
 }

@@ -37,12 +37,19 @@ impl Backlog {
     /// Builds a reply once there is room for one.
     pub async fn reply(&self, build: impl FnOnce() -> Result<Reply>) -> Result<Response<Reply>> {
         if *self.bytes.borrow() >= MAX_BYTES {
-            self.bytes.subscribe().wait_for(|bytes| *bytes < MAX_BYTES).await.ok();
+            self.bytes
+                .subscribe()
+                .wait_for(|bytes| *bytes < MAX_BYTES)
+                .await
+                .ok();
         }
         let mut response = Response::new(build()?);
         if let bytes @ SMALL_REPLY_BYTES.. = response.get_ref().size() {
             self.bytes.send_modify(|total| *total += bytes);
-            response.extensions_mut().insert(Arc::new(Share { bytes, backlog: self.bytes.clone() }));
+            response.extensions_mut().insert(Arc::new(Share {
+                bytes,
+                backlog: self.bytes.clone(),
+            }));
         }
         Ok(response)
     }
@@ -50,8 +57,13 @@ impl Backlog {
 
 /// Keeps a reply's share until it has been sent. HTTP/2's buffers cannot be taken back from one call, so if the reply
 /// is still unread when others need the room, `hang_up` closes its whole connection.
-pub fn track(mut response: http::Response<Body>, hang_up: &CancellationToken) -> http::Response<Body> {
-    let Some(share) = response.extensions_mut().remove::<Arc<Share>>() else { return response };
+pub fn track(
+    mut response: http::Response<Body>,
+    hang_up: &CancellationToken,
+) -> http::Response<Body> {
+    let Some(share) = response.extensions_mut().remove::<Arc<Share>>() else {
+        return response;
+    };
     let (mut backlog, hang_up) = (share.backlog.subscribe(), hang_up.clone());
     let watchdog = tokio::spawn(async move {
         tokio::time::sleep(PATIENCE).await;
@@ -59,7 +71,12 @@ pub fn track(mut response: http::Response<Body>, hang_up: &CancellationToken) ->
         hang_up.cancel();
     });
     let held = Arc::new((share, AbortOnDropHandle::new(watchdog)));
-    let hold = move |bytes| Bytes::from_owner(Chunk { bytes, _held: held.clone() });
+    let hold = move |bytes| {
+        Bytes::from_owner(Chunk {
+            bytes,
+            _held: held.clone(),
+        })
+    };
     response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold))))
 }
 

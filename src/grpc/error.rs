@@ -24,7 +24,9 @@ pub enum Error {
     UnknownNode(String),
     #[error("not synced yet: {0}")]
     NotSynced(String),
-    #[error("the data was last confirmed {seconds} s ago; set allow_stale to read it anyway. Cause: {cause}")]
+    #[error(
+        "the data was last confirmed {seconds} s ago; set allow_stale to read it anyway. Cause: {cause}"
+    )]
     TooStale { seconds: u64, cause: String },
     #[error("the server is shutting down")]
     ShuttingDown,
@@ -110,6 +112,10 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let (code, reason) = error.code_and_reason();
         let details = ErrorDetails::with_error_info(reason, "nodeinfo", []);
-        Self::with_error_details(code, excerpt(&error.to_string(), MAX_MESSAGE_BYTES), details)
+        Self::with_error_details(
+            code,
+            excerpt(&error.to_string(), MAX_MESSAGE_BYTES),
+            details,
+        )
     }
 }

@@ -62,11 +62,17 @@ impl Grants {
     pub(super) async fn check(self: &Arc<Self>, token: &Token, right: &Right) -> Result<()> {
         let Ok(entry) = self
             .entries
-            .get_or_insert_with(&(token.digest, right.clone()), || Ok::<_, Infallible>(Arc::default()));
+            .get_or_insert_with(&(token.digest, right.clone()), || {
+                Ok::<_, Infallible>(Arc::default())
+            });
         // Boxed, so that the rare review does not enlarge every call and every stream.
         entry
             .decide(|| {
-                Box::pin(self.clone().review(token.clone(), right.clone(), entry.record().granted.is_some()))
+                Box::pin(self.clone().review(
+                    token.clone(),
+                    right.clone(),
+                    entry.record().granted.is_some(),
+                ))
             })
             .await
     }
@@ -83,9 +89,13 @@ impl Grants {
     }
 
     async fn ask(&self, token: &Token, right: &Right) -> Result<Result<()>, ApiError> {
-        let Some(user) = review::authenticate(&self.api, token.expose(), self.audience.as_deref()).await?
+        let Some(user) =
+            review::authenticate(&self.api, token.expose(), self.audience.as_deref()).await?
         else {
-            let audience = self.audience.as_deref().map(|name| format!(" for the audience {}", quoted(name)));
+            let audience = self
+                .audience
+                .as_deref()
+                .map(|name| format!(" for the audience {}", quoted(name)));
             return Ok(Err(Error::Unauthenticated(format!(
                 "the token is not valid{}",
                 audience.unwrap_or_default()
@@ -94,10 +104,16 @@ impl Grants {
         let allowed = match right {
             Right::Identity => true,
             Right::ListNodes => review::may_list(&self.api, &user, Kind::Node, "").await?,
-            Right::ListPods(namespace) => review::may_list(&self.api, &user, Kind::Pod, namespace).await?,
+            Right::ListPods(namespace) => {
+                review::may_list(&self.api, &user, Kind::Pod, namespace).await?
+            }
         };
         let name = quoted(user.username.as_deref().unwrap_or_default());
-        Ok(if allowed { Ok(()) } else { Err(Error::Forbidden(format!("{name} may not {right}"))) })
+        Ok(if allowed {
+            Ok(())
+        } else {
+            Err(Error::Forbidden(format!("{name} may not {right}")))
+        })
     }
 }
 
@@ -135,8 +151,13 @@ impl Entry {
 impl Record {
     fn current(&self) -> Option<Result<()>> {
         let (at, outcome) = self.last.as_ref()?;
-        (at.elapsed() < if outcome.is_ok() { GRANT_LIFE } else { REFUSAL_LIFE })
-            .then(|| self.with_grace(outcome.clone()))
+        (at.elapsed()
+            < if outcome.is_ok() {
+                GRANT_LIFE
+            } else {
+                REFUSAL_LIFE
+            })
+        .then(|| self.with_grace(outcome.clone()))
     }
 
     fn note(&mut self, outcome: Result<()>) -> Result<()> {
@@ -179,8 +200,14 @@ mod tests {
         advance(Duration::from_secs(299)).await;
         entry.decide(outage).await.unwrap();
         advance(Duration::from_secs(1)).await;
-        assert!(matches!(entry.decide(outage).await, Err(Error::NoReview(_))));
-        assert!(matches!(Arc::new(Entry::default()).decide(outage).await, Err(Error::NoReview(_))));
+        assert!(matches!(
+            entry.decide(outage).await,
+            Err(Error::NoReview(_))
+        ));
+        assert!(matches!(
+            Arc::new(Entry::default()).decide(outage).await,
+            Err(Error::NoReview(_))
+        ));
     }
 
     #[tokio::test(start_paused = true)]
@@ -188,8 +215,12 @@ mod tests {
         let entry = Arc::new(Entry::default());
         entry.decide(|| async { Ok(()) }).await.unwrap();
         advance(GRANT_LIFE).await;
-        let impatient =
-            || timeout(Duration::from_secs(3), entry.decide(|| sleep(REVIEW_TIMEOUT).then(|()| outage())));
+        let impatient = || {
+            timeout(
+                Duration::from_secs(3),
+                entry.decide(|| sleep(REVIEW_TIMEOUT).then(|()| outage())),
+            )
+        };
         impatient().await.unwrap_err();
         impatient().await.unwrap().unwrap();
     }
@@ -199,7 +230,10 @@ mod tests {
         let entry = Arc::new(Entry::default());
         entry.decide(|| async { Ok(()) }).await.unwrap();
         advance(GRANT_LIFE).await;
-        entry.decide(|| async { Err(Error::Forbidden("no".into())) }).await.unwrap_err();
+        entry
+            .decide(|| async { Err(Error::Forbidden("no".into())) })
+            .await
+            .unwrap_err();
         advance(REFUSAL_LIFE).await;
         entry.decide(outage).await.unwrap_err();
     }
@@ -211,7 +245,9 @@ mod tests {
             reviews.update(|count| count + 1);
             sleep(Duration::from_millis(20)).map(Ok)
         };
-        futures_util::future::try_join_all((0..100).map(|_| entry.decide(review))).await.unwrap();
+        futures_util::future::try_join_all((0..100).map(|_| entry.decide(review)))
+            .await
+            .unwrap();
         assert_eq!(reviews.get(), 1);
     }
 }

@@ -20,7 +20,8 @@ mod generated {
 use std::{sync::Arc, time::Instant};
 
 use generated::{
-    node_admin_service_server::NodeAdminServiceServer, node_info_service_server::NodeInfoServiceServer,
+    node_admin_service_server::NodeAdminServiceServer,
+    node_info_service_server::NodeInfoServiceServer,
 };
 use http::{Request, Response};
 use tokio_util::sync::CancellationToken;
@@ -34,8 +35,11 @@ use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
-const HEALTH_NAMES: [&str; 3] =
-    ["", NodeInfoServiceServer::<Info>::NAME, NodeAdminServiceServer::<Admin>::NAME];
+const HEALTH_NAMES: [&str; 3] = [
+    "",
+    NodeInfoServiceServer::<Info>::NAME,
+    NodeAdminServiceServer::<Admin>::NAME,
+];
 const METHODS: [&str; 11] = [
     "GetAvailableNodes",
     "GetNode",
@@ -71,30 +75,54 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let info = NodeInfoServiceServer::new(Info::new(reader.clone(), access.clone()));
-        let admin = NodeAdminServiceServer::new(Admin { reader: reader.clone(), writer });
+        let admin = NodeAdminServiceServer::new(Admin {
+            reader: reader.clone(),
+            writer,
+        });
         let routes = Routes::new(info.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
-        let services = Self { routes, access, reader, health };
+        let services = Self {
+            routes,
+            access,
+            reader,
+            health,
+        };
         services.report_health(ServingStatus::NotServing).await;
         Ok(services)
     }
 
     /// `hang_up` closes the connection that the request came on.
-    pub async fn call(&self, request: Request<Body>, hang_up: &CancellationToken) -> Response<Body> {
+    pub async fn call(
+        &self,
+        request: Request<Body>,
+        hang_up: &CancellationToken,
+    ) -> Response<Body> {
         let started = Instant::now();
         let name = request.uri().path().rsplit('/').next();
-        let method = METHODS.into_iter().find(|method| name == Some(method)).unwrap_or("other");
-        let response = self.admit(request).await.unwrap_or_else(|error| Status::from(error).into_http());
+        let method = METHODS
+            .into_iter()
+            .find(|method| name == Some(method))
+            .unwrap_or("other");
+        let response = self
+            .admit(request)
+            .await
+            .unwrap_or_else(|error| Status::from(error).into_http());
         let code = response
             .headers()
             .get(Status::GRPC_STATUS)
             .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
-        METRICS.rpcs.with_label_values(&[method, &format!("{code:?}")]).inc();
-        METRICS.rpc_seconds.with_label_values(&[method]).observe(started.elapsed().as_secs_f64());
+        METRICS
+            .rpcs
+            .with_label_values(&[method, &format!("{code:?}")])
+            .inc();
+        METRICS
+            .rpc_seconds
+            .with_label_values(&[method])
+            .observe(started.elapsed().as_secs_f64());
         backlog::track(response, hang_up)
     }
 
@@ -110,7 +138,13 @@ impl Services {
 
     /// Keeps gRPC health equal to readiness, and at shutdown ends the streams that watch it.
     pub async fn track_health(&self) {
-        while self.reader.shutdown.run_until_cancelled(self.reader.until_ready_is(true)).await.is_some() {
+        while self
+            .reader
+            .shutdown
+            .run_until_cancelled(self.reader.until_ready_is(true))
+            .await
+            .is_some()
+        {
             self.report_health(ServingStatus::Serving).await;
             self.reader.until_ready_is(false).await;
             self.report_health(ServingStatus::NotServing).await;

@@ -41,13 +41,20 @@ impl QueryId {
     pub fn cursor(&self, token: &str) -> Result<Option<Cursor>> {
         let parse = || {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
-            let (_, cursor) =
-                bytes.split_at_checked(CHECK_BYTES).filter(|(check, rest)| *check == self.check(rest))?;
+            let (_, cursor) = bytes
+                .split_at_checked(CHECK_BYTES)
+                .filter(|(check, rest)| *check == self.check(rest))?;
             Cursor::decode(cursor).ok()
         };
-        let refuse =
-            || Error::invalid("page_token", format_args!("{} does not come from this query", quoted(token)));
-        (!token.is_empty()).then(|| parse().ok_or_else(refuse)).transpose()
+        let refuse = || {
+            Error::invalid(
+                "page_token",
+                format_args!("{} does not come from this query", quoted(token)),
+            )
+        };
+        (!token.is_empty())
+            .then(|| parse().ok_or_else(refuse))
+            .transpose()
     }
 
     fn check(&self, cursor: &[u8]) -> Vec<u8> {
@@ -70,7 +77,9 @@ pub(super) struct Page<T> {
 
 /// The most items that a `page_size` allows.
 pub(super) fn limit(page_size: i32) -> Result<usize> {
-    Ok(Some(super::wire::count("page_size", page_size)?).filter(|size| *size > 0).unwrap_or(usize::MAX))
+    Ok(Some(super::wire::count("page_size", page_size)?)
+        .filter(|size| *size > 0)
+        .unwrap_or(usize::MAX))
 }
 
 /// As many of `items` as `limit` and the size of a page allow. `encode` appends one.
@@ -90,11 +99,17 @@ pub(super) fn cut<T>(
             let too_large = Error::TooLarge(
                 "one item is larger than a 3 MiB page; ask for a smaller view or filter it out",
             );
-            return Ok(Page { items: bytes.into(), resume_after: Some(last.ok_or(too_large)?) });
+            return Ok(Page {
+                items: bytes.into(),
+                resume_after: Some(last.ok_or(too_large)?),
+            });
         }
         last = Some(item);
     }
-    Ok(Page { items: bytes.into(), resume_after: None })
+    Ok(Page {
+        items: bytes.into(),
+        resume_after: None,
+    })
 }
 
 #[cfg(test)]
@@ -107,7 +122,11 @@ mod tests {
         let (query, other) = (QueryId::new("List", &1_u32), QueryId::new("List", &2_u32));
         for _ in 0..2000 {
             let mut text = || (0..rng.usize(..20)).map(|_| rng.char(..)).collect();
-            let cursor = Cursor { namespace: text(), name: text(), rank: rng.i64(..) };
+            let cursor = Cursor {
+                namespace: text(),
+                name: text(),
+                rank: rng.i64(..),
+            };
             let token = query.token(&cursor);
             assert_eq!(query.cursor(&token).unwrap(), Some(cursor));
             assert!(other.cursor(&token).is_err());
@@ -122,8 +141,9 @@ mod tests {
     #[test]
     fn a_page_ends_at_its_limit_or_its_size() {
         let page = |sizes: &[usize], limit| {
-            let page =
-                cut(sizes.iter().enumerate(), limit, |(_, size), bytes| bytes.extend(vec![0; **size]))?;
+            let page = cut(sizes.iter().enumerate(), limit, |(_, size), bytes| {
+                bytes.extend(vec![0; **size])
+            })?;
             Result::<_>::Ok((page.items.len(), page.resume_after.map(|(index, _)| index)))
         };
         assert_eq!(page(&[1, 1], 2).unwrap(), (2, None));

@@ -31,7 +31,13 @@ pub struct Stamp {
 impl Reader {
     pub fn new(context: Context, cluster_name: String, max_staleness: Duration) -> Self {
         let instance_id = format!("{:016x}", fastrand::u64(..));
-        Self { context, shutdown: CancellationToken::new(), cluster_name, instance_id, max_staleness }
+        Self {
+            context,
+            shutdown: CancellationToken::new(),
+            cluster_name,
+            instance_id,
+            max_staleness,
+        }
     }
 
     pub fn read(&self, allow_stale: bool) -> Result<(Arc<Snapshot>, Option<api::Snapshot>)> {
@@ -41,9 +47,16 @@ impl Reader {
 
     /// The data may be used only once [`Self::describe`] has passed the stamp.
     pub fn read_stamped(&self) -> (Arc<Snapshot>, Stamp) {
-        let State { snapshot, freshness, .. } = self.context.state();
-        let stamp =
-            Stamp { revision: snapshot.revision, unreadable_objects: snapshot.unreadable_objects, freshness };
+        let State {
+            snapshot,
+            freshness,
+            ..
+        } = self.context.state();
+        let stamp = Stamp {
+            revision: snapshot.revision,
+            unreadable_objects: snapshot.unreadable_objects,
+            freshness,
+        };
         (snapshot, stamp)
     }
 
@@ -68,7 +81,9 @@ impl Reader {
 
     /// Why a plain call would be refused now, if it would.
     pub fn not_ready(&self) -> Option<String> {
-        self.admit(&self.context.state().freshness, false).err().map(|error| error.to_string())
+        self.admit(&self.context.state().freshness, false)
+            .err()
+            .map(|error| error.to_string())
     }
 
     pub async fn until_ready_is(&self, wanted: bool) {
@@ -85,17 +100,29 @@ impl Reader {
 
     /// How long until time alone would change what [`Self::describe`] says.
     pub fn holds_for(&self, stamp: &Stamp) -> Option<Duration> {
-        stamp.freshness.verdict(Instant::now()).ok()?.holds_for(self.max_staleness)
+        stamp
+            .freshness
+            .verdict(Instant::now())
+            .ok()?
+            .holds_for(self.max_staleness)
     }
 
     fn admit(&self, freshness: &Freshness, allow_stale: bool) -> Result<Verdict> {
         if self.shutdown.is_cancelled() {
             return Err(Error::ShuttingDown);
         }
-        match freshness.verdict(Instant::now()).map_err(Error::NotSynced)? {
-            Verdict { stale: Some(cause), age, .. } if age >= self.max_staleness && !allow_stale => {
-                Err(Error::TooStale { seconds: age.as_secs(), cause })
-            }
+        match freshness
+            .verdict(Instant::now())
+            .map_err(Error::NotSynced)?
+        {
+            Verdict {
+                stale: Some(cause),
+                age,
+                ..
+            } if age >= self.max_staleness && !allow_stale => Err(Error::TooStale {
+                seconds: age.as_secs(),
+                cause,
+            }),
             verdict => Ok(verdict),
         }
     }

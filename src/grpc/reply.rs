@@ -51,7 +51,9 @@ pub fn field(number: u32, message: &impl Message) -> Bytes {
 pub fn put_field(number: u32, parts: &[&[u8]], message: &mut Vec<u8>) {
     encoding::encode_key(number, WireType::LengthDelimited, message);
     encoding::encode_varint(parts.iter().map(|part| part.len() as u64).sum(), message);
-    parts.iter().for_each(|part| message.extend_from_slice(part));
+    parts
+        .iter()
+        .for_each(|part| message.extend_from_slice(part));
 }
 
 pub struct Codec<Request>(PhantomData<Request>);

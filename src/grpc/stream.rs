@@ -64,7 +64,8 @@ struct BatchSize;
 
 impl<Key> Weighter<Key, Arc<[Bytes]>> for BatchSize {
     fn weight(&self, _: &Key, batch: &Arc<[Bytes]>) -> u64 {
-        (batch.iter().map(Bytes::len).sum::<usize>() as u64).max(SHARED_BYTES / SHARED_BATCHES as u64)
+        (batch.iter().map(Bytes::len).sum::<usize>() as u64)
+            .max(SHARED_BYTES / SHARED_BATCHES as u64)
     }
 }
 
@@ -89,7 +90,9 @@ impl Terms {
         min_interval: Option<prost_types::Duration>,
     ) -> Result<Self> {
         let given = min_interval.unwrap_or_default();
-        let min_interval = Duration::try_from(given).ok().filter(|interval| *interval <= HEARTBEAT);
+        let min_interval = Duration::try_from(given)
+            .ok()
+            .filter(|interval| *interval <= HEARTBEAT);
         Ok(Self {
             pass: request
                 .extensions()
@@ -97,8 +100,9 @@ impl Terms {
                 .cloned()
                 .ok_or_else(|| Error::Forbidden("access was not checked".into()))?,
             allow_stale,
-            min_interval: min_interval
-                .ok_or_else(|| Error::invalid("min_interval", format!("{given} is not 0s to 10s")))?,
+            min_interval: min_interval.ok_or_else(|| {
+                Error::invalid("min_interval", format!("{given} is not 0s to 10s"))
+            })?,
             places: 1 + (request.get_ref().encoded_len() / REQUEST_BYTES_PER_PLACE) as u32,
         })
     }
@@ -108,12 +112,22 @@ impl Streams {
     pub fn new(reader: Arc<Reader>) -> Self {
         // One shard, since a batch larger than its shard would not be kept.
         let mut options = OptionsBuilder::new();
-        let options =
-            options.shards(1).estimated_items_capacity(SHARED_BATCHES).weight_capacity(SHARED_BYTES);
+        let options = options
+            .shards(1)
+            .estimated_items_capacity(SHARED_BATCHES)
+            .weight_capacity(SHARED_BYTES);
         let options = options.build().expect("both capacities are set");
-        let batches =
-            Arc::new(Cache::with_options(options, BatchSize, Default::default(), Default::default()));
-        Self { reader, places: Arc::new(Semaphore::new(MAX_STREAMS)), batches }
+        let batches = Arc::new(Cache::with_options(
+            options,
+            BatchSize,
+            Default::default(),
+            Default::default(),
+        ));
+        Self {
+            reader,
+            places: Arc::new(Semaphore::new(MAX_STREAMS)),
+            batches,
+        }
     }
 
     pub fn open<T: Topic>(&self, topic: T, terms: Terms) -> Result<Replies> {
@@ -122,8 +136,13 @@ impl Streams {
         let place = Place::new(permit.map_err(|_| Error::TooManyStreams(MAX_STREAMS))?);
 
         let (out, replies) = mpsc::channel(1);
-        let subscriber =
-            Subscriber { topic, terms, reader: self.reader.clone(), batches: self.batches.clone(), out };
+        let subscriber = Subscriber {
+            topic,
+            terms,
+            reader: self.reader.clone(),
+            batches: self.batches.clone(),
+            out,
+        };
         // A task of its own, because nothing polls the reply stream of a client that has stopped reading.
         let task = tokio::spawn(async move {
             let _place = place;
@@ -135,8 +154,12 @@ impl Streams {
                 error = subscriber.terms.pass.revoked() => error.into(),
             }
         });
-        let end = task.map(|ended| Err(ended.unwrap_or_else(|panic| Status::internal(panic.to_string()))));
-        Ok(ReceiverStream::new(replies).map(Ok).chain(end.into_stream()).boxed())
+        let end = task
+            .map(|ended| Err(ended.unwrap_or_else(|panic| Status::internal(panic.to_string()))));
+        Ok(ReceiverStream::new(replies)
+            .map(Ok)
+            .chain(end.into_stream())
+            .boxed())
     }
 }
 
@@ -177,7 +200,10 @@ struct Sent<Part> {
 impl<T: Topic> Subscriber<T> {
     async fn run(&self) -> Result<Infallible> {
         let context = &self.reader.context;
-        let (mut changes, mut trust) = (context.subscribe(T::INTEREST), context.subscribe(Interest::Trust));
+        let (mut changes, mut trust) = (
+            context.subscribe(T::INTEREST),
+            context.subscribe(Interest::Trust),
+        );
         let mut sent = Sent::default();
         let (mut quiet_until, mut heartbeat_due) = (Instant::now(), Instant::now() + HEARTBEAT);
         loop {
@@ -197,9 +223,20 @@ impl<T: Topic> Subscriber<T> {
                     heartbeat_due = Instant::now() + HEARTBEAT;
                 }
             }
-            let due = if holding_back { quiet_until } else { heartbeat_due };
-            let due = self.reader.holds_for(&stamp).map_or(due, |rest| due.min(Instant::now() + rest));
-            let wanted = if holding_back { &mut trust } else { &mut changes };
+            let due = if holding_back {
+                quiet_until
+            } else {
+                heartbeat_due
+            };
+            let due = self
+                .reader
+                .holds_for(&stamp)
+                .map_or(due, |rest| due.min(Instant::now() + rest));
+            let wanted = if holding_back {
+                &mut trust
+            } else {
+                &mut changes
+            };
             tokio::select! {
                 biased;
                 open = wanted.changed() => open.map_err(|_| Error::ShuttingDown)?,
@@ -221,7 +258,9 @@ impl<T: Topic> Subscriber<T> {
             return Ok(false);
         }
         let differences = || Ok::<_, Infallible>(self.topic.changes(&sent.part, &part));
-        let Ok(batch) = self.batches.get_or_insert_with(&(self.topic.id(), from, revision), differences);
+        let Ok(batch) = self
+            .batches
+            .get_or_insert_with(&(self.topic.id(), from, revision), differences);
         sent.part = part;
 
         let (mut rest, mut reset) = (&batch[..], from.is_none());
@@ -234,7 +273,13 @@ impl<T: Topic> Subscriber<T> {
     }
 
     /// Returns whether the message said that the data is stale.
-    async fn send(&self, stamp: &Stamp, fields: &[Bytes], reset: bool, complete: bool) -> Result<bool> {
+    async fn send(
+        &self,
+        stamp: &Stamp,
+        fields: &[Bytes],
+        reset: bool,
+        complete: bool,
+    ) -> Result<bool> {
         let Ok(room) = timeout(STALL_LIMIT, self.out.reserve()).await else {
             METRICS.slow_streams.inc();
             return Err(Error::TooSlow(STALL_LIMIT.as_secs()));
@@ -242,9 +287,14 @@ impl<T: Topic> Subscriber<T> {
         let snapshot = self.reader.describe(stamp, self.terms.allow_stale)?;
         let stale = snapshot.stale;
         // Both watches number these three fields alike.
-        let head =
-            api::WatchNodesResponse { snapshot: Some(snapshot), reset, complete, ..Default::default() };
-        room.map_err(|_| Error::ShuttingDown)?.send(Reply::new(&head).with(fields.iter().cloned()));
+        let head = api::WatchNodesResponse {
+            snapshot: Some(snapshot),
+            reset,
+            complete,
+            ..Default::default()
+        };
+        room.map_err(|_| Error::ShuttingDown)?
+            .send(Reply::new(&head).with(fields.iter().cloned()));
         Ok(stale)
     }
 }

@@ -63,8 +63,19 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
     let empty = api::NodeGroupChange {
         id: change.id.into(),
         kind: Kind::Modified.into(),
-        taints: change.roster.iter().flat_map(|roster| &roster.taints).map(Into::into).collect(),
-        counts: Some(change.roster.map(|roster| roster.counts).unwrap_or_default().into()),
+        taints: change
+            .roster
+            .iter()
+            .flat_map(|roster| &roster.taints)
+            .map(Into::into)
+            .collect(),
+        counts: Some(
+            change
+                .roster
+                .map(|roster| roster.counts)
+                .unwrap_or_default()
+                .into(),
+        ),
         ..Default::default()
     };
     // Every piece repeats the group's taints, so it gets at least as much room again for members.
@@ -76,7 +87,10 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
             size = 0;
         }
         size += match member {
-            Some(member) => piece.upserted.push_mut(wire::member(&member.0)).encoded_len(),
+            Some(member) => piece
+                .upserted
+                .push_mut(wire::member(&member.0))
+                .encoded_len(),
             None => piece.removed.push_mut(name.into()).len(),
         };
     }
@@ -99,11 +113,17 @@ pub struct NodeTopic {
 impl NodeTopic {
     pub fn new(request: &api::WatchNodesRequest) -> Result<Self> {
         let (filter, view) = (wire::filter(&request.filter)?, View::parse(request.view)?);
-        Ok(Self { id: QueryId::new("WatchNodes", request), filter, view })
+        Ok(Self {
+            id: QueryId::new("WatchNodes", request),
+            filter,
+            view,
+        })
     }
 
     fn shown<'a>(&self, entry: Option<&'a Arc<NodeEntry>>) -> Option<&'a Bytes> {
-        entry.filter(|entry| self.filter.matches(entry)).map(|entry| wire::node_field(entry, self.view))
+        entry
+            .filter(|entry| self.filter.matches(entry))
+            .map(|entry| wire::node_field(entry, self.view))
     }
 }
 
@@ -124,9 +144,12 @@ impl Topic for NodeTopic {
             (old, new) if old == new => None,
             (_, Some(node)) => Some(node.clone()),
             (_, None) => Some(
-                api::WatchNodesResponse { removed: vec![name.into()], ..Default::default() }
-                    .encode_to_vec()
-                    .into(),
+                api::WatchNodesResponse {
+                    removed: vec![name.into()],
+                    ..Default::default()
+                }
+                .encode_to_vec()
+                .into(),
             ),
         };
         diff::differences(old, new).filter_map(change).collect()

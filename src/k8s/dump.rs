@@ -76,12 +76,18 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
 
     // The default would quote the text, which may be a whole table from `kubectl get` without `-o`.
     fn visit_str<E: Error>(self, _: &str) -> Result<Self::Value, E> {
-        Err(E::invalid_type(Unexpected::Other("plain text, such as a table or a comment before JSON"), &self))
+        Err(E::invalid_type(
+            Unexpected::Other("plain text, such as a table or a comment before JSON"),
+            &self,
+        ))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
         let mut kindless = Vec::new();
-        while let Some(more) = items.next_element_seed(Reader { sink: self.sink, kind: self.kind })? {
+        while let Some(more) = items.next_element_seed(Reader {
+            sink: self.sink,
+            kind: self.kind,
+        })? {
             kindless.extend(more);
         }
         Ok(kindless)
@@ -95,7 +101,9 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
             match (&*key, &mut item) {
                 _ if is_foreign => drop(map.next_value::<IgnoredAny>()?),
                 ("apiVersion", _) => {
-                    is_foreign = map.next_value::<Option<String>>()?.is_some_and(|api| is_other_group(&api))
+                    is_foreign = map
+                        .next_value::<Option<String>>()?
+                        .is_some_and(|api| is_other_group(&api))
                 }
                 ("kind", _) => {
                     let stated: String = map.next_value()?;
@@ -105,8 +113,10 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
                     }
                 }
                 ("items", _) => {
-                    kindless =
-                        map.next_value_seed(Reader { sink: self.sink, kind: item_kind(kind.as_deref()) })?;
+                    kindless = map.next_value_seed(Reader {
+                        sink: self.sink,
+                        kind: item_kind(kind.as_deref()),
+                    })?;
                 }
                 (_, Some(item)) => map.next_value_seed(Part { item, key: &key })?,
                 (_, None) if kind.is_none() => drop(early_parts.insert(key, map.next_value()?)),
@@ -120,28 +130,39 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
             return Ok(vec![early_parts]);
         }
         finish(item, early_parts, self.sink)?;
-        let Some(item_kind) = item_kind(kind.as_deref()) else { return Ok(kindless) };
-        kindless.into_iter().try_for_each(|parts| finish(Item::empty(item_kind), parts, self.sink))?;
+        let Some(item_kind) = item_kind(kind.as_deref()) else {
+            return Ok(kindless);
+        };
+        kindless
+            .into_iter()
+            .try_for_each(|parts| finish(Item::empty(item_kind), parts, self.sink))?;
         Ok(Vec::new())
     }
 }
 
 /// Longhorn and OpenShift, among others, have a kind `Node` of their own.
 fn is_other_group(api_version: &str) -> bool {
-    api_version.split_once('/').is_some_and(|(group, _)| group != "gems.kubegems.io")
+    api_version
+        .split_once('/')
+        .is_some_and(|(group, _)| group != "gems.kubegems.io")
 }
 
 /// `Node` for a `NodeList`, and nothing for a plain `List`.
 fn item_kind(list_kind: Option<&str>) -> Option<&str> {
-    list_kind?.strip_suffix("List").filter(|kind| !kind.is_empty())
+    list_kind?
+        .strip_suffix("List")
+        .filter(|kind| !kind.is_empty())
 }
 
 fn finish<E: Error>(item: Option<Item>, parts: Parts, sink: &mut Sink<'_>) -> Result<(), E> {
     let Some(mut item) = item else { return Ok(()) };
     for (key, value) in parts {
-        Part { item: &mut item, key: &key }
-            .deserialize(value)
-            .map_err(|error| E::custom(format!("{key}: {error}")))?;
+        Part {
+            item: &mut item,
+            key: &key,
+        }
+        .deserialize(value)
+        .map_err(|error| E::custom(format!("{key}: {error}")))?;
     }
     sink(item).map_err(E::custom)
 }

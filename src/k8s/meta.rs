@@ -72,7 +72,9 @@ pub struct Time {
 
 impl From<Timestamp> for Time {
     fn from(timestamp: Timestamp) -> Self {
-        Self { seconds: timestamp.as_second() }
+        Self {
+            seconds: timestamp.as_second(),
+        }
     }
 }
 
@@ -82,7 +84,9 @@ pub fn timestamp(time: Option<Time>) -> Option<Timestamp> {
 }
 
 /// Reads `null` as empty, as Kubernetes does.
-pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
@@ -124,6 +128,8 @@ struct Unknown {
 
 /// The object inside [`MAGIC`] and a `runtime.Unknown`.
 pub fn unwrap_envelope(mut wrapped: Bytes) -> Option<Bytes> {
-    wrapped.starts_with(MAGIC).then(|| wrapped.advance(MAGIC.len()))?;
+    wrapped
+        .starts_with(MAGIC)
+        .then(|| wrapped.advance(MAGIC.len()))?;
     Some(Unknown::decode(wrapped).ok()?.raw)
 }

@@ -29,6 +29,9 @@ pub struct FieldError {
 
 impl FieldError {
     pub fn new(path: impl Display, problem: impl Display) -> Self {
-        Self { path: path.to_string(), problem: problem.to_string() }
+        Self {
+            path: path.to_string(),
+            problem: problem.to_string(),
+        }
     }
 }

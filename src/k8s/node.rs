@@ -170,14 +170,25 @@ struct SystemInfo {
 
 impl Node {
     pub fn to_model(&self) -> Result<model::Node, FieldError> {
-        let Self { metadata, spec, status } = self;
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
         let owner = |owner: &OwnerReference| model::Owner {
             kind: Text::new(&owner.kind),
             uid: Text::new(&owner.uid),
         };
-        let internal = status.addresses.iter().filter(|address| address.r#type == "InternalIP");
+        let internal = status
+            .addresses
+            .iter()
+            .filter(|address| address.r#type == "InternalIP");
         // The API server fills in a missing allocatable the same way.
-        let allocatable = if status.allocatable.is_empty() { &status.capacity } else { &status.allocatable };
+        let allocatable = if status.allocatable.is_empty() {
+            &status.capacity
+        } else {
+            &status.allocatable
+        };
         Ok(model::Node {
             name: Text::non_empty(&metadata.name)
                 .ok_or_else(|| FieldError::new("metadata.name", "is missing"))?,
@@ -189,7 +200,11 @@ impl Node {
             owners: metadata.owner_references.iter().map(owner).collect(),
             provider_id: spec.provider_id.clone(),
             cordoned: spec.unschedulable,
-            taints: spec.taints.iter().map(Taint::to_model).collect::<Result<_, _>>()?,
+            taints: spec
+                .taints
+                .iter()
+                .map(Taint::to_model)
+                .collect::<Result<_, _>>()?,
             capacity: resource_list(&status.capacity, "status.capacity")?.round_up(),
             allocatable: resource_list(allocatable, "status.allocatable")?.round_up(),
             conditions: status.conditions.iter().map(Condition::to_model).collect(),
@@ -203,7 +218,10 @@ impl Node {
 
 impl Taint {
     fn to_model(&self) -> Result<model::Taint, FieldError> {
-        let effect = self.effect.parse().map_err(|error| FieldError::new("spec.taints", error))?;
+        let effect = self
+            .effect
+            .parse()
+            .map_err(|error| FieldError::new("spec.taints", error))?;
         Ok(model::Taint {
             added: timestamp(self.time_added),
             ..model::Taint::new(&self.key, &self.value, effect)

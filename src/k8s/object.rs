@@ -16,7 +16,11 @@ pub struct Decoded {
 
 pub fn decode(kind: Kind, bytes: &[u8], conversion: &Conversion) -> Decoded {
     match decode_whole(kind, bytes, conversion) {
-        Ok((object, resource_version)) => Decoded { object: Some(object), resource_version, problem: None },
+        Ok((object, resource_version)) => Decoded {
+            object: Some(object),
+            resource_version,
+            problem: None,
+        },
         Err(error) => salvage(kind, bytes, &*error),
     }
 }
@@ -33,7 +37,10 @@ fn decode_whole(
         }
         Kind::Pod => {
             let pod = Pod::decode(bytes)?;
-            (pod.to_model(conversion)?.into(), pod.metadata.resource_version)
+            (
+                pod.to_model(conversion)?.into(),
+                pod.metadata.resource_version,
+            )
         }
     })
 }
@@ -68,14 +75,30 @@ fn salvage(kind: Kind, bytes: &[u8], error: &dyn Error) -> Decoded {
     let mut identity = Identity::default();
     // The fields before the damage are filled in even when merging fails.
     identity.merge(bytes).ok();
-    let IdentityMeta { name, namespace, uid, resource_version } = identity.metadata;
-    let problem = Some(format!("{}: {}", model::quoted(&name), model::excerpt(&error.to_string(), 300)));
+    let IdentityMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+    } = identity.metadata;
+    let problem = Some(format!(
+        "{}: {}",
+        model::quoted(&name),
+        model::excerpt(&error.to_string(), 300)
+    ));
     let object = (!name.is_empty()).then(|| match kind {
-        Kind::Node => {
-            model::Node { name: Text::new(name), uid, unreadable: true, ..Default::default() }.into()
+        Kind::Node => model::Node {
+            name: Text::new(name),
+            uid,
+            unreadable: true,
+            ..Default::default()
         }
+        .into(),
         Kind::Pod => Object::from(model::Pod {
-            key: PodKey { namespace: Text::new(namespace), name: name.into() },
+            key: PodKey {
+                namespace: Text::new(namespace),
+                name: name.into(),
+            },
             uid: uid.into(),
             node: Text::non_empty(&identity.spec.node_name),
             phase: Phase::Unknown,
@@ -83,5 +106,9 @@ fn salvage(kind: Kind, bytes: &[u8], error: &dyn Error) -> Decoded {
             ..Default::default()
         }),
     });
-    Decoded { object, resource_version, problem }
+    Decoded {
+        object,
+        resource_version,
+        problem,
+    }
 }

@@ -167,33 +167,52 @@ struct ContainerStatus {
 
 impl Pod {
     pub fn to_model(&self, conversion: &Conversion) -> Result<model::Pod, FieldError> {
-        let Self { metadata, spec, status } = self;
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
         if metadata.name.is_empty() {
             return Err(FieldError::new("metadata.name", "is missing"));
         }
         let [requests, limits] = self.demands()?;
         let overhead = resource_list(&spec.overhead, "spec.overhead")?;
         let sizes = requests.containers.iter().zip(&limits.containers);
-        let containers = spec.all_containers().zip(sizes).map(|((kind, container), (requests, limits))| {
-            model::Container {
-                name: Text::new(&container.name),
-                image: Text::new(&container.image),
-                kind,
-                requests: ArcIntern::new(requests.1.desired.round_up()),
-                limits: ArcIntern::new(limits.1.desired.round_up()),
-            }
-        });
-        let namespace = if metadata.namespace.is_empty() { "default" } else { &metadata.namespace };
+        let containers =
+            spec.all_containers()
+                .zip(sizes)
+                .map(|((kind, container), (requests, limits))| model::Container {
+                    name: Text::new(&container.name),
+                    image: Text::new(&container.image),
+                    kind,
+                    requests: ArcIntern::new(requests.1.desired.round_up()),
+                    limits: ArcIntern::new(limits.1.desired.round_up()),
+                });
+        let namespace = if metadata.namespace.is_empty() {
+            "default"
+        } else {
+            &metadata.namespace
+        };
         Ok(model::Pod {
-            key: PodKey { namespace: namespace.into(), name: metadata.name.as_str().into() },
+            key: PodKey {
+                namespace: namespace.into(),
+                name: metadata.name.as_str().into(),
+            },
             uid: metadata.uid.as_str().into(),
             node: Text::non_empty(&spec.node_name),
             phase: status.phase(),
             priority: spec.priority,
-            managed: conversion.managed_label.as_ref().is_some_and(|key| metadata.labels.contains_key(key)),
+            managed: conversion
+                .managed_label
+                .as_ref()
+                .is_some_and(|key| metadata.labels.contains_key(key)),
             terminating: metadata.deletion_timestamp.is_some(),
             unreadable: false,
-            requests: ArcIntern::new(accounting::requests(&requests, &overhead, conversion.version)),
+            requests: ArcIntern::new(accounting::requests(
+                &requests,
+                &overhead,
+                conversion.version,
+            )),
             limits: ArcIntern::new(accounting::limits(&limits, &overhead, conversion.version)),
             containers: containers.collect(),
             host_ports: spec.host_ports().collect(),
@@ -203,18 +222,37 @@ impl Pod {
     /// The pod's requests and its limits.
     pub(super) fn demands(&self) -> Result<[Demand; 2], FieldError> {
         let Self { spec, status, .. } = self;
-        let infeasible =
-            status.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible");
-        let pod_level = stages(&spec.resources, &status.allocated_resources, status.resources.as_ref())?;
-        let mut demands = pod_level.map(|pod_level| Demand { containers: Vec::new(), pod_level, infeasible });
+        let infeasible = status
+            .conditions
+            .iter()
+            .any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible");
+        let pod_level = stages(
+            &spec.resources,
+            &status.allocated_resources,
+            status.resources.as_ref(),
+        )?;
+        let mut demands = pod_level.map(|pod_level| Demand {
+            containers: Vec::new(),
+            pod_level,
+            infeasible,
+        });
         let none = Quantities::new();
         for (kind, container) in spec.all_containers() {
-            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+            let mut statuses = status
+                .container_statuses
+                .iter()
+                .chain(&status.init_container_statuses);
             let status = statuses.find(|status| status.name == container.name);
             let allocated = status.map_or(&none, |status| &status.allocated_resources);
-            let sizes =
-                stages(&container.resources, allocated, status.and_then(|status| status.resources.as_ref()))?;
-            demands.iter_mut().zip(sizes).for_each(|(demand, size)| demand.containers.push((kind, size)));
+            let sizes = stages(
+                &container.resources,
+                allocated,
+                status.and_then(|status| status.resources.as_ref()),
+            )?;
+            demands
+                .iter_mut()
+                .zip(sizes)
+                .for_each(|(demand, size)| demand.containers.push((kind, size)));
         }
         Ok(demands)
     }
@@ -229,37 +267,55 @@ fn stages(
     let requests = Stages {
         desired: resource_list(&spec.requests, "resources.requests")?,
         allocated: resource_list(allocated, "allocatedResources")?,
-        actuated: actuated.map(|status| resource_list(&status.requests, "resources.requests")).transpose()?,
+        actuated: actuated
+            .map(|status| resource_list(&status.requests, "resources.requests"))
+            .transpose()?,
     };
     let limits = Stages {
         desired: resource_list(&spec.limits, "resources.limits")?,
         allocated: ResourceList::default(),
-        actuated: actuated.map(|status| resource_list(&status.limits, "resources.limits")).transpose()?,
+        actuated: actuated
+            .map(|status| resource_list(&status.limits, "resources.limits"))
+            .transpose()?,
     };
     Ok([requests, limits])
 }
 
 impl PodSpec {
     fn all_containers(&self) -> impl Iterator<Item = (ContainerKind, &Container)> {
-        let init = self.init_containers.iter().map(|container| match &*container.restart_policy {
-            "Always" => (ContainerKind::Sidecar, container),
-            _ => (ContainerKind::Init, container),
-        });
-        init.chain(self.containers.iter().map(|container| (ContainerKind::App, container)))
+        let init = self
+            .init_containers
+            .iter()
+            .map(|container| match &*container.restart_policy {
+                "Always" => (ContainerKind::Sidecar, container),
+                _ => (ContainerKind::Init, container),
+            });
+        init.chain(
+            self.containers
+                .iter()
+                .map(|container| (ContainerKind::App, container)),
+        )
     }
 
     /// The ports that the pod holds for as long as it runs, which leaves out those of plain init containers.
     pub(super) fn host_ports(&self) -> impl Iterator<Item = HostPort> {
-        let running = self.all_containers().filter(|(kind, _)| *kind != ContainerKind::Init);
-        running.flat_map(|(_, container)| &container.ports).filter_map(|port| {
-            let number =
-                if self.host_network && port.host_port == 0 { port.container_port } else { port.host_port };
-            (number > 0).then(|| HostPort {
-                port: number,
-                protocol: Text::non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
-                ip: Text::non_empty(&port.host_ip).filter(|ip| &**ip != "0.0.0.0"),
+        let running = self
+            .all_containers()
+            .filter(|(kind, _)| *kind != ContainerKind::Init);
+        running
+            .flat_map(|(_, container)| &container.ports)
+            .filter_map(|port| {
+                let number = if self.host_network && port.host_port == 0 {
+                    port.container_port
+                } else {
+                    port.host_port
+                };
+                (number > 0).then(|| HostPort {
+                    port: number,
+                    protocol: Text::non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
+                    ip: Text::non_empty(&port.host_ip).filter(|ip| &**ip != "0.0.0.0"),
+                })
             })
-        })
     }
 }
 

@@ -40,7 +40,13 @@ impl<'a> FromIterator<&'a Quota> for QuotaTotals {
         let quantity = |value| Quantity::deserialize(value).ok()?.text.parse().ok();
         let mut totals = Self::default();
         for quota in quotas {
-            totals.add(quota.spec.hard.iter().map(|(key, value)| (key.as_str(), quantity(value))));
+            totals.add(
+                quota
+                    .spec
+                    .hard
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), quantity(value))),
+            );
         }
         totals
     }

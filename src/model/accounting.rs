@@ -39,7 +39,12 @@ pub fn limits(demand: &Demand, overhead: &ResourceList, version: KubeVersion) ->
     let mut total = demand.total(version);
     for (name, extra) in overhead.iter() {
         if let Some(limit) = total.get(name).filter(|limit| limit.millis != 0) {
-            total.set(name, Quantity { millis: limit.millis + extra.millis });
+            total.set(
+                name,
+                Quantity {
+                    millis: limit.millis + extra.millis,
+                },
+            );
         }
     }
     total.round_up()
@@ -68,7 +73,10 @@ impl Demand {
 
     /// The most that the containers hold at once: the app containers with all sidecars, or one init
     /// container with the sidecars before it.
-    fn peak<'a>(&'a self, size: impl Fn(ContainerKind, &'a Stages) -> Cow<'a, ResourceList>) -> ResourceList {
+    fn peak<'a>(
+        &'a self,
+        size: impl Fn(ContainerKind, &'a Stages) -> Cow<'a, ResourceList>,
+    ) -> ResourceList {
         let [mut running, mut sidecars, mut starting] = <[ResourceList; 3]>::default();
         for (kind, stages) in &self.containers {
             let size = size(*kind, stages);
@@ -88,7 +96,9 @@ impl Demand {
     }
 
     fn largest_stage<'a>(&self, stages: &'a Stages) -> Cow<'a, ResourceList> {
-        let Some(actuated) = &stages.actuated else { return Cow::Borrowed(&stages.desired) };
+        let Some(actuated) = &stages.actuated else {
+            return Cow::Borrowed(&stages.desired);
+        };
         let mut largest = actuated.clone();
         largest.raise_to(&stages.allocated);
         largest.raise_to(self.attainable(stages));
@@ -98,7 +108,12 @@ impl Demand {
     /// The largest of the pod's desired, allocated and actuated totals. The pod's status may state the last two.
     fn largest_total(&self) -> ResourceList {
         let mut largest = self.peak(|_, stages| Cow::Borrowed(self.attainable(stages)));
-        if let Some(actuated) = self.pod_level.actuated.as_ref().filter(|list| !list.is_empty()) {
+        if let Some(actuated) = self
+            .pod_level
+            .actuated
+            .as_ref()
+            .filter(|list| !list.is_empty())
+        {
             largest.raise_to(actuated);
             largest.raise_to(&self.pod_level.allocated);
         } else {
@@ -109,15 +124,27 @@ impl Demand {
     }
 
     fn attainable<'a>(&self, stages: &'a Stages) -> &'a ResourceList {
-        if self.infeasible { ResourceList::EMPTY } else { &stages.desired }
+        if self.infeasible {
+            ResourceList::EMPTY
+        } else {
+            &stages.desired
+        }
     }
 
     fn allocated<'a>(&self, stages: &'a Stages) -> &'a ResourceList {
-        if stages.allocated.is_empty() { self.attainable(stages) } else { &stages.allocated }
+        if stages.allocated.is_empty() {
+            self.attainable(stages)
+        } else {
+            &stages.allocated
+        }
     }
 
     fn actuated<'a>(&self, stages: &'a Stages) -> &'a ResourceList {
-        stages.actuated.as_ref().filter(|list| !list.is_empty()).unwrap_or_else(|| self.allocated(stages))
+        stages
+            .actuated
+            .as_ref()
+            .filter(|list| !list.is_empty())
+            .unwrap_or_else(|| self.allocated(stages))
     }
 }
 
@@ -127,38 +154,83 @@ mod tests {
     use crate::model::ResourceName;
 
     fn cores(count: i128) -> ResourceList {
-        [(ResourceName::Cpu, Quantity { millis: count * 1000 })].into_iter().collect()
+        [(
+            ResourceName::Cpu,
+            Quantity {
+                millis: count * 1000,
+            },
+        )]
+        .into_iter()
+        .collect()
     }
 
     fn resizing(from: i128, to: i128) -> Stages {
-        Stages { desired: cores(to), allocated: cores(from), actuated: Some(cores(from)) }
+        Stages {
+            desired: cores(to),
+            allocated: cores(from),
+            actuated: Some(cores(from)),
+        }
     }
 
     fn requested_cores(demand: &Demand) -> [i128; 3] {
-        [35, 36, 37].map(|minor| requests(demand, ResourceList::EMPTY, KubeVersion(minor)).cpu_millis / 1000)
+        [35, 36, 37].map(|minor| {
+            requests(demand, ResourceList::EMPTY, KubeVersion(minor)).cpu_millis / 1000
+        })
     }
 
     #[test]
     fn containers_that_swap_sizes_count_once_from_1_37() {
-        let containers = vec![(ContainerKind::App, resizing(1, 3)), (ContainerKind::App, resizing(3, 1))];
-        assert_eq!(requested_cores(&Demand { containers, ..Demand::default() }), [6, 6, 4]);
+        let containers = vec![
+            (ContainerKind::App, resizing(1, 3)),
+            (ContainerKind::App, resizing(3, 1)),
+        ];
+        assert_eq!(
+            requested_cores(&Demand {
+                containers,
+                ..Demand::default()
+            }),
+            [6, 6, 4]
+        );
     }
 
     #[test]
     fn a_pod_level_resize_counts_from_1_36() {
-        assert_eq!(requested_cores(&Demand { pod_level: resizing(4, 2), ..Demand::default() }), [2, 4, 4]);
+        assert_eq!(
+            requested_cores(&Demand {
+                pod_level: resizing(4, 2),
+                ..Demand::default()
+            }),
+            [2, 4, 4]
+        );
     }
 
     #[test]
     fn an_infeasible_resize_counts_at_the_running_size_in_every_version() {
         let containers = vec![(ContainerKind::App, resizing(1, 64))];
-        assert_eq!(requested_cores(&Demand { containers, infeasible: true, ..Demand::default() }), [1, 1, 1]);
+        assert_eq!(
+            requested_cores(&Demand {
+                containers,
+                infeasible: true,
+                ..Demand::default()
+            }),
+            [1, 1, 1]
+        );
     }
 
     #[test]
     fn the_pods_own_status_totals_are_preferred_from_1_37() {
         let containers = vec![(ContainerKind::App, resizing(5, 1))];
-        let pod_level = Stages { desired: ResourceList::default(), ..resizing(2, 0) };
-        assert_eq!(requested_cores(&Demand { containers, pod_level, infeasible: false }), [5, 5, 2]);
+        let pod_level = Stages {
+            desired: ResourceList::default(),
+            ..resizing(2, 0)
+        };
+        assert_eq!(
+            requested_cores(&Demand {
+                containers,
+                pod_level,
+                infeasible: false
+            }),
+            [5, 5, 2]
+        );
     }
 }

@@ -34,14 +34,23 @@ impl AffinityTerm {
 
 impl Candidate {
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.tolerates(taint))
     }
 
     /// Adds the tolerations that the API server gives every pod that is silent about them.
     pub fn add_default_tolerations(&mut self) {
-        for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+        for key in [
+            "node.kubernetes.io/not-ready",
+            "node.kubernetes.io/unreachable",
+        ] {
             let taint = Taint::new(key, "", Effect::NoExecute);
-            if !self.tolerations.iter().any(|toleration| toleration.concerns(&taint)) {
+            if !self
+                .tolerations
+                .iter()
+                .any(|toleration| toleration.concerns(&taint))
+            {
                 self.tolerations.push(Toleration::exists(key, taint.effect));
             }
         }
@@ -49,10 +58,20 @@ impl Candidate {
 
     /// Adds what the DaemonSet controller adds to its pods.
     pub fn run_as_daemon(&mut self, host_network: bool) {
-        let states = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
-        for state in states.into_iter().chain(host_network.then_some("network-unavailable")) {
-            self.tolerations
-                .push(Toleration::exists(&format!("node.kubernetes.io/{state}"), Effect::NoSchedule));
+        let states = [
+            "disk-pressure",
+            "memory-pressure",
+            "pid-pressure",
+            "unschedulable",
+        ];
+        for state in states
+            .into_iter()
+            .chain(host_network.then_some("network-unavailable"))
+        {
+            self.tolerations.push(Toleration::exists(
+                &format!("node.kubernetes.io/{state}"),
+                Effect::NoSchedule,
+            ));
         }
         self.one_per_node = true;
     }

@@ -19,9 +19,17 @@ impl NodeEdit {
     /// The node's taints after the edit. A taint that is added again keeps its place and its date.
     pub fn taints_after(&self, current: &[Taint]) -> Vec<Taint> {
         let mut taints = current.to_vec();
-        taints.retain(|taint| !self.remove_taints.iter().any(|removal| removal.concerns(taint)));
+        taints.retain(|taint| {
+            !self
+                .remove_taints
+                .iter()
+                .any(|removal| removal.concerns(taint))
+        });
         for added in &self.add_taints {
-            match taints.iter_mut().find(|taint| taint.key == added.key && taint.effect == added.effect) {
+            match taints
+                .iter_mut()
+                .find(|taint| taint.key == added.key && taint.effect == added.effect)
+            {
                 Some(taint) if taint.value == added.value => {}
                 Some(taint) => *taint = added.clone(),
                 None => taints.push(added.clone()),

@@ -9,12 +9,17 @@ pub struct Labels(Box<[(Text, Text)]>);
 impl Labels {
     /// A scan, since comparing a few dozen addresses beats a search that compares text.
     pub fn get(&self, key: &Text) -> Option<&Text> {
-        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(known, _)| known == key)
+            .map(|(_, value)| value)
     }
 
     /// The value of the first of `keys` that has a non-empty one.
     pub fn first_of(&self, keys: &[&str]) -> Option<&Text> {
-        keys.iter().filter_map(|key| self.get(&Text::new(key))).find(|value| !value.is_empty())
+        keys.iter()
+            .filter_map(|key| self.get(&Text::new(key)))
+            .find(|value| !value.is_empty())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
@@ -24,7 +29,10 @@ impl Labels {
 
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Box<[_]> = pairs.into_iter().map(|(k, v)| (Text::new(k), Text::new(v))).collect();
+        let mut pairs: Box<[_]> = pairs
+            .into_iter()
+            .map(|(k, v)| (Text::new(k), Text::new(v)))
+            .collect();
         pairs.sort();
         Self(pairs)
     }

@@ -65,11 +65,14 @@ pub enum NodeStatus {
 
 impl Node {
     pub fn ready_condition(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| &*condition.kind == "Ready")
+        self.conditions
+            .iter()
+            .find(|condition| &*condition.kind == "Ready")
     }
 
     pub fn is_ready(&self) -> bool {
-        self.ready_condition().is_some_and(|condition| &*condition.status == "True")
+        self.ready_condition()
+            .is_some_and(|condition| &*condition.status == "True")
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -92,9 +95,14 @@ impl Node {
         };
         feed(self.cordoned.into(), &self.uid);
         for (tag, pairs) in [(b'l', &self.labels), (b'a', &self.annotations)] {
-            pairs.iter().flat_map(<[_; 2]>::from).for_each(|text| feed(tag, text));
+            pairs
+                .iter()
+                .flat_map(<[_; 2]>::from)
+                .for_each(|text| feed(tag, text));
         }
-        self.taints.iter().for_each(|taint| feed(b't', &taint.to_string()));
+        self.taints
+            .iter()
+            .for_each(|taint| feed(b't', &taint.to_string()));
         BASE64_URL_SAFE_NO_PAD.encode(&digest.finish().as_ref()[..12])
     }
 }

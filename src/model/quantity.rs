@@ -36,7 +36,11 @@ impl Quantity {
         if !number.starts_with(|c: char| c.is_ascii_digit()) {
             return Err(QuantityError::Malformed(text.into()));
         }
-        if quantity.millis < 0 { Err(QuantityError::Negative(text.into())) } else { Ok(quantity) }
+        if quantity.millis < 0 {
+            Err(QuantityError::Negative(text.into()))
+        } else {
+            Ok(quantity)
+        }
     }
 }
 
@@ -54,8 +58,13 @@ fn parse(text: &str) -> Option<Quantity> {
     let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), split_digits);
     let (tens, twos) = powers(suffix)?;
     let digits = multiply(whole.bytes().chain(fraction.bytes()), 1 << twos);
-    let millis = shift(&digits, tens.saturating_add(3).saturating_sub(fraction.len() as i64));
-    Some(Quantity { millis: sign * millis })
+    let millis = shift(
+        &digits,
+        tens.saturating_add(3).saturating_sub(fraction.len() as i64),
+    );
+    Some(Quantity {
+        millis: sign * millis,
+    })
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -89,7 +98,9 @@ fn powers(suffix: &str) -> Option<(i64, u32)> {
 fn multiply(ascii: impl DoubleEndedIterator<Item = u8>, factor: u64) -> SmallVec<[u8; 48]> {
     let (mut digits, mut product, mut carry) = (ascii.rev().peekable(), SmallVec::new(), 0);
     while digits.peek().is_some() || carry > 0 {
-        carry += digits.next().map_or(0, |digit| u64::from(digit - b'0') * factor);
+        carry += digits
+            .next()
+            .map_or(0, |digit| u64::from(digit - b'0') * factor);
         product.push((carry % 10) as u8);
         carry /= 10;
     }
@@ -98,10 +109,15 @@ fn multiply(ascii: impl DoubleEndedIterator<Item = u8>, factor: u64) -> SmallVec
 
 /// `digits` times ten to `exponent`, rounded up and clamped.
 fn shift(digits: &[u8], exponent: i64) -> i128 {
-    let (dropped, kept) = digits.split_at(exponent.min(0).unsigned_abs().min(digits.len() as u64) as usize);
-    let value = kept.iter().rev().fold(0, |value, &digit| (value * 10 + i128::from(digit)).min(MAX_MILLIS));
+    let (dropped, kept) =
+        digits.split_at(exponent.min(0).unsigned_abs().min(digits.len() as u64) as usize);
+    let value = kept.iter().rev().fold(0, |value, &digit| {
+        (value * 10 + i128::from(digit)).min(MAX_MILLIS)
+    });
     let value = value + i128::from(dropped.iter().any(|&digit| digit != 0));
-    value.saturating_mul(10_i128.pow(exponent.clamp(0, 30) as u32)).min(MAX_MILLIS)
+    value
+        .saturating_mul(10_i128.pow(exponent.clamp(0, 30) as u32))
+        .min(MAX_MILLIS)
 }
 
 #[cfg(test)]
@@ -123,10 +139,20 @@ mod tests {
             let parsed = case["text"].as_str().unwrap().parse::<Quantity>();
             assert_eq!(parsed.is_ok(), case["valid"], "{case}");
             let Ok(quantity) = parsed else { continue };
-            let expected =
-                |key: &str, max: i128| case[key].as_str().unwrap().parse::<i128>().unwrap().clamp(-max, max);
+            let expected = |key: &str, max: i128| {
+                case[key]
+                    .as_str()
+                    .unwrap()
+                    .parse::<i128>()
+                    .unwrap()
+                    .clamp(-max, max)
+            };
             assert_eq!(quantity.millis, expected("milli", MAX_MILLIS), "{case}");
-            assert_eq!(quantity.units(), expected("units", i64::MAX.into()), "{case}");
+            assert_eq!(
+                quantity.units(),
+                expected("units", i64::MAX.into()),
+                "{case}"
+            );
         }
     }
 
@@ -135,7 +161,10 @@ mod tests {
         assert_eq!(millis("1e9223372036854775807"), MAX_MILLIS);
         assert_eq!(millis("1e-9223372036854775808"), 1);
         assert_eq!(millis("0e1000"), 0);
-        assert_eq!(millis(&format!("1.{}1Ei", "0".repeat(10_000))), (1000 << 60) + 1);
+        assert_eq!(
+            millis(&format!("1.{}1Ei", "0".repeat(10_000))),
+            (1000 << 60) + 1
+        );
     }
 
     #[test]
@@ -148,8 +177,13 @@ mod tests {
 
     #[test]
     fn random_decimals_equal_plain_integer_arithmetic() {
-        let suffixes =
-            [("n", 1, 10_u128.pow(9)), ("m", 1, 1000), ("", 1, 1), ("M", 1_000_000, 1), ("Gi", 1 << 30, 1)];
+        let suffixes = [
+            ("n", 1, 10_u128.pow(9)),
+            ("m", 1, 1000),
+            ("", 1, 1),
+            ("M", 1_000_000, 1),
+            ("Gi", 1 << 30, 1),
+        ];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let (whole, fraction) = (rng.u128(..1_000_000), rng.u128(..100_000));

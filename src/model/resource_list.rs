@@ -43,7 +43,14 @@ impl ResourceList {
     /// Each quantity rounded up to millicores or whole units, zeros included.
     pub fn amounts(&self) -> impl Iterator<Item = (ResourceName, i128)> {
         self.iter().map(|(name, quantity)| {
-            (name.clone(), if *name == ResourceName::Cpu { quantity.millis } else { quantity.units() })
+            (
+                name.clone(),
+                if *name == ResourceName::Cpu {
+                    quantity.millis
+                } else {
+                    quantity.units()
+                },
+            )
         })
     }
 
@@ -67,7 +74,9 @@ impl ResourceList {
 impl FromIterator<(ResourceName, Quantity)> for ResourceList {
     fn from_iter<I: IntoIterator<Item = (ResourceName, Quantity)>>(quantities: I) -> Self {
         let mut list = Self::default();
-        quantities.into_iter().for_each(|(name, quantity)| list.set(&name, quantity));
+        quantities
+            .into_iter()
+            .for_each(|(name, quantity)| list.set(&name, quantity));
         list
     }
 }

@@ -37,7 +37,9 @@ impl ResourceName {
 
     /// Whether a node could have this. Any other name is a mistake.
     pub fn is_well_formed(&self) -> bool {
-        let Self::Extended(name) = self else { return true };
+        let Self::Extended(name) = self else {
+            return true;
+        };
         self.is_device() || self.is_huge_pages() || name.starts_with("attachable-volumes-")
     }
 
@@ -49,7 +51,9 @@ impl ResourceName {
 
 impl From<&str> for ResourceName {
     fn from(name: &str) -> Self {
-        let standard = Self::STANDARD.into_iter().find(|known| known.as_str() == name);
+        let standard = Self::STANDARD
+            .into_iter()
+            .find(|known| known.as_str() == name);
         standard.unwrap_or_else(|| Self::Extended(name.into()))
     }
 }
@@ -101,9 +105,13 @@ impl Resources {
 
     /// The amounts that are not zero.
     pub fn iter(&self) -> impl Iterator<Item = (ResourceName, i128)> {
-        let standard = ResourceName::STANDARD.into_iter().map(|name| (name.clone(), self.get(&name)));
-        let extended =
-            self.extended.iter().map(|(name, amount)| (ResourceName::Extended(name.clone()), *amount));
+        let standard = ResourceName::STANDARD
+            .into_iter()
+            .map(|name| (name.clone(), self.get(&name)));
+        let extended = self
+            .extended
+            .iter()
+            .map(|(name, amount)| (ResourceName::Extended(name.clone()), *amount));
         standard.filter(|(_, amount)| *amount != 0).chain(extended)
     }
 

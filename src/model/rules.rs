@@ -66,13 +66,27 @@ impl Default for Rules {
 
 impl Rules {
     pub fn standing(&self, node: &Node) -> Standing {
-        let label =
-            |key: &Option<Text>| node.labels.get(key.as_ref()?).filter(|value| !value.is_empty()).cloned();
-        let tolerated = node.taints.iter().filter(|taint| self.tolerated.contains(&taint.key));
+        let label = |key: &Option<Text>| {
+            node.labels
+                .get(key.as_ref()?)
+                .filter(|value| !value.is_empty())
+                .cloned()
+        };
+        let tolerated = node
+            .taints
+            .iter()
+            .filter(|taint| self.tolerated.contains(&taint.key));
         let tolerated_taints = tolerated.map(Taint::undated).sorted().dedup().collect_vec();
-        let keys = tolerated_taints.iter().map(|taint| &taint.key).dedup().join(",");
+        let keys = tolerated_taints
+            .iter()
+            .map(|taint| &taint.key)
+            .dedup()
+            .join(",");
         let pool = label(&self.pool_label).unwrap_or_else(|| self.default_pool.clone());
-        let tracked = node.labels.iter().filter(|(key, _)| self.tracked_labels.contains(key));
+        let tracked = node
+            .labels
+            .iter()
+            .filter(|(key, _)| self.tracked_labels.contains(key));
         Standing {
             group: label(&self.group_label)
                 .or_else(|| Text::non_empty(&keys))
@@ -94,18 +108,33 @@ impl Rules {
             return reasons;
         }
         if node.cordoned {
-            let taint = node.taints.iter().find(|taint| &*taint.key == Taint::UNSCHEDULABLE);
-            because(UnavailableKind::Cordoned, taint.and_then(|taint| taint.added));
+            let taint = node
+                .taints
+                .iter()
+                .find(|taint| &*taint.key == Taint::UNSCHEDULABLE);
+            because(
+                UnavailableKind::Cordoned,
+                taint.and_then(|taint| taint.added),
+            );
         }
         if !node.is_ready() {
-            because(UnavailableKind::NotReady, node.ready_condition().and_then(|condition| condition.since));
+            because(
+                UnavailableKind::NotReady,
+                node.ready_condition().and_then(|condition| condition.since),
+            );
         }
         if node.deleted.is_some() {
             because(UnavailableKind::Deleting, node.deleted);
         }
-        for taint in node.taints.iter().filter(|taint| taint.blocks() && !self.tolerated.contains(&taint.key))
+        for taint in node
+            .taints
+            .iter()
+            .filter(|taint| taint.blocks() && !self.tolerated.contains(&taint.key))
         {
-            because(UnavailableKind::UntoleratedTaint(taint.undated()), taint.added);
+            because(
+                UnavailableKind::UntoleratedTaint(taint.undated()),
+                taint.added,
+            );
         }
         reasons
     }
@@ -126,7 +155,11 @@ mod tests {
     }
 
     fn condition(kind: &str, status: &str) -> Condition {
-        Condition { kind: kind.into(), status: status.into(), ..Condition::default() }
+        Condition {
+            kind: kind.into(),
+            status: status.into(),
+            ..Condition::default()
+        }
     }
 
     fn standing(node: &Node) -> Standing {
@@ -142,13 +175,28 @@ mod tests {
     #[test]
     fn every_reason_that_holds_is_listed() {
         let taint = Taint::new("broken", "", NoExecute);
-        let taints =
-            [taint.clone(), Taint::new("gpu", "", NoSchedule), Taint::new("soft", "", PreferNoSchedule)];
+        let taints = [
+            taint.clone(),
+            Taint::new("gpu", "", NoSchedule),
+            Taint::new("soft", "", PreferNoSchedule),
+        ];
         let deleted = Some(Timestamp::UNIX_EPOCH);
-        let node = Node { cordoned: true, deleted, conditions: vec![], ..node(&taints, &[]) };
-        let kinds = standing(&node).unavailable.into_iter().map(|reason| reason.kind).collect_vec();
+        let node = Node {
+            cordoned: true,
+            deleted,
+            conditions: vec![],
+            ..node(&taints, &[])
+        };
+        let kinds = standing(&node)
+            .unavailable
+            .into_iter()
+            .map(|reason| reason.kind)
+            .collect_vec();
         use UnavailableKind::*;
-        assert_eq!(kinds, [Cordoned, NotReady, Deleting, UntoleratedTaint(taint)]);
+        assert_eq!(
+            kinds,
+            [Cordoned, NotReady, Deleting, UntoleratedTaint(taint)]
+        );
     }
 
     #[test]
@@ -159,10 +207,14 @@ mod tests {
             Taint::new("gpu", "", NoExecute),
             Taint::new("other", "", NoSchedule),
         ];
-        let group =
-            |taints: &[Taint], labels: &[(&str, &str)]| standing(&node(taints, labels)).group.to_string();
+        let group = |taints: &[Taint], labels: &[(&str, &str)]| {
+            standing(&node(taints, labels)).group.to_string()
+        };
         assert_eq!(group(&taints, &[("type", "big")]), "big");
-        assert_eq!(group(&taints, &[("type", ""), ("pool", "batch")]), "gpu,spot");
+        assert_eq!(
+            group(&taints, &[("type", ""), ("pool", "batch")]),
+            "gpu,spot"
+        );
         assert_eq!(group(&[], &[("pool", "batch")]), "batch");
         assert_eq!(group(&[], &[("pool", "")]), "default");
     }
@@ -171,13 +223,24 @@ mod tests {
     fn status_warns_of_conditions_unless_the_node_is_cordoned() {
         let status = |kind, value, cordoned| {
             let conditions = vec![condition("Ready", "True"), condition(kind, value)];
-            Node { conditions, cordoned, ..Node::default() }.status()
+            Node {
+                conditions,
+                cordoned,
+                ..Node::default()
+            }
+            .status()
         };
         assert_eq!(status("DiskPressure", "False", false), NodeStatus::Running);
         assert_eq!(status("KernelDeadlock", "True", false), NodeStatus::Running);
-        assert_eq!(status("DiskPressure", "Unknown", false), NodeStatus::Warning);
+        assert_eq!(
+            status("DiskPressure", "Unknown", false),
+            NodeStatus::Warning
+        );
         assert_eq!(status("KubeletReady", "False", false), NodeStatus::Warning);
-        assert_eq!(status("DiskPressure", "True", true), NodeStatus::Unschedulable);
+        assert_eq!(
+            status("DiskPressure", "True", true),
+            NodeStatus::Unschedulable
+        );
         assert_eq!(Node::default().status(), NodeStatus::Warning);
     }
 }

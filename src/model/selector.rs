@@ -40,14 +40,20 @@ pub enum Target {
 #[derive(Debug, thiserror::Error)]
 pub enum SelectorError {
     #[error("expected {expected}, found {}", .found.as_deref().map_or("the end".into(), quoted))]
-    Unexpected { expected: &'static str, found: Option<String> },
+    Unexpected {
+        expected: &'static str,
+        found: Option<String>,
+    },
     #[error("has more than {MAX_REQUIREMENTS} requirements")]
     TooLong,
 }
 
 impl Selector {
     pub fn parse(text: &str, target: Target) -> Result<Self, SelectorError> {
-        let mut parser = Parser { tokens: tokens(text).into_iter().peekable(), target };
+        let mut parser = Parser {
+            tokens: tokens(text).into_iter().peekable(),
+            target,
+        };
         let mut requirements = Vec::new();
         while parser.tokens.peek().is_some() {
             if !requirements.is_empty() {
@@ -70,7 +76,9 @@ impl Selector {
     }
 
     pub fn matches_with<'a>(&self, value_of: impl Fn(&Text) -> Option<&'a Text>) -> bool {
-        self.0.iter().all(|requirement| requirement.test.passes(value_of(&requirement.key)))
+        self.0
+            .iter()
+            .all(|requirement| requirement.test.passes(value_of(&requirement.key)))
     }
 }
 
@@ -117,7 +125,11 @@ fn tokens(text: &str) -> Vec<&str> {
     for mut rest in text.split(SPACES) {
         while !rest.is_empty() {
             let pair = rest.starts_with("==") || rest.starts_with("!=");
-            let length = if pair { 2 } else { rest.find(SYMBOLS).unwrap_or(rest.len()).max(1) };
+            let length = if pair {
+                2
+            } else {
+                rest.find(SYMBOLS).unwrap_or(rest.len()).max(1)
+            };
             tokens.push(&rest[..length]);
             rest = &rest[length..];
         }
@@ -157,7 +169,11 @@ impl<'a> Parser<'a> {
     }
 
     fn single_value(&mut self) -> Result<HashSet<Text>, SelectorError> {
-        let value = if self.at_end_of_requirement() { "" } else { self.value()? };
+        let value = if self.at_end_of_requirement() {
+            ""
+        } else {
+            self.value()?
+        };
         Ok(HashSet::from_iter([value.into()]))
     }
 
@@ -181,7 +197,9 @@ impl<'a> Parser<'a> {
 
     fn bound(&mut self) -> Result<i64, SelectorError> {
         let value = self.value()?;
-        value.parse().map_err(|_| unexpected("an integer", Some(value)))
+        value
+            .parse()
+            .map_err(|_| unexpected("an integer", Some(value)))
     }
 
     fn value(&mut self) -> Result<&'a str, SelectorError> {
@@ -205,12 +223,17 @@ impl<'a> Parser<'a> {
         fits: impl Fn(&str) -> bool,
     ) -> Result<&'a str, SelectorError> {
         let found = self.tokens.next();
-        found.filter(|token| fits(token)).ok_or_else(|| unexpected(expected, found))
+        found
+            .filter(|token| fits(token))
+            .ok_or_else(|| unexpected(expected, found))
     }
 }
 
 fn unexpected(expected: &'static str, found: Option<&str>) -> SelectorError {
-    SelectorError::Unexpected { expected, found: found.map(Into::into) }
+    SelectorError::Unexpected {
+        expected,
+        found: found.map(Into::into),
+    }
 }
 
 #[cfg(test)]
@@ -218,8 +241,18 @@ mod tests {
     use super::*;
 
     fn verdict(text: &str, target: Target) -> Option<bool> {
-        let labels = [("zone", "a"), ("cores", "16"), ("role", ""), ("in", "notin"), ("url", "http://é/x")];
-        Some(Selector::parse(text, target).ok()?.matches(&labels.into_iter().collect()))
+        let labels = [
+            ("zone", "a"),
+            ("cores", "16"),
+            ("role", ""),
+            ("in", "notin"),
+            ("url", "http://é/x"),
+        ];
+        Some(
+            Selector::parse(text, target)
+                .ok()?
+                .matches(&labels.into_iter().collect()),
+        )
     }
 
     #[test]
@@ -236,7 +269,14 @@ mod tests {
         ] {
             assert_eq!(verdict(text, Target::Labels), Some(true), "{text}");
         }
-        for text in ["zone=b", "gpu", "gpu=", "cores<16", "zone>1", "zone notin (b,a)"] {
+        for text in [
+            "zone=b",
+            "gpu",
+            "gpu=",
+            "cores<16",
+            "zone>1",
+            "zone notin (b,a)",
+        ] {
             assert_eq!(verdict(text, Target::Labels), Some(false), "{text}");
         }
         for text in [
@@ -263,7 +303,10 @@ mod tests {
 
     #[test]
     fn too_many_requirements_are_refused() {
-        assert_eq!(verdict(&["zone"; 256].join(","), Target::Labels), Some(true));
+        assert_eq!(
+            verdict(&["zone"; 256].join(","), Target::Labels),
+            Some(true)
+        );
         assert_eq!(verdict(&["zone"; 257].join(","), Target::Labels), None);
     }
 
@@ -274,8 +317,12 @@ mod tests {
             let mut pick = |words: &[&'static str]| *rng.choice(words).unwrap();
             let (key, gap) = (pick(&["zone", "role", "gpu", "in"]), pick(&["", " ", "\t"]));
             let values = [(); 2].map(|()| pick(&["a", "b", "", "notin"])).join(",");
-            let [inside, outside] = ["in", "notin"]
-                .map(|op| verdict(&format!("{gap}{key} {op}{gap}({values}{gap})"), Target::Labels));
+            let [inside, outside] = ["in", "notin"].map(|op| {
+                verdict(
+                    &format!("{gap}{key} {op}{gap}({values}{gap})"),
+                    Target::Labels,
+                )
+            });
             assert_ne!(inside.unwrap(), outside.unwrap(), "{key} {values}");
         }
     }

@@ -32,7 +32,10 @@ impl FromStr for Effect {
 
     fn from_str(text: &str) -> Result<Self, UnknownEffect> {
         let effects = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
-        effects.into_iter().find(|effect| effect.as_str() == text).ok_or_else(|| UnknownEffect(text.into()))
+        effects
+            .into_iter()
+            .find(|effect| effect.as_str() == text)
+            .ok_or_else(|| UnknownEffect(text.into()))
     }
 }
 
@@ -49,7 +52,12 @@ impl Taint {
     pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
     pub fn new(key: &str, value: &str, effect: Effect) -> Self {
-        Self { key: key.into(), value: value.into(), effect, added: None }
+        Self {
+            key: key.into(),
+            value: value.into(),
+            effect,
+            added: None,
+        }
     }
 
     /// Whether this keeps off a pod that does not tolerate it.
@@ -59,7 +67,10 @@ impl Taint {
 
     /// The taint as nodes have it in common.
     pub fn undated(&self) -> Self {
-        Self { added: None, ..self.clone() }
+        Self {
+            added: None,
+            ..self.clone()
+        }
     }
 }
 
@@ -67,7 +78,13 @@ impl Taint {
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect.as_str())
+        write!(
+            f,
+            "{}{equals}{}:{}",
+            self.key,
+            self.value,
+            self.effect.as_str()
+        )
     }
 }
 
@@ -81,11 +98,19 @@ pub struct Toleration {
 
 impl Toleration {
     pub fn exists(key: &str, effect: Effect) -> Self {
-        Self { key: Some(key.into()), value: None, effect: Some(effect) }
+        Self {
+            key: Some(key.into()),
+            value: None,
+            effect: Some(effect),
+        }
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.concerns(taint) && self.value.as_ref().is_none_or(|value| *value == taint.value)
+        self.concerns(taint)
+            && self
+                .value
+                .as_ref()
+                .is_none_or(|value| *value == taint.value)
     }
 
     /// Whether the key and the effect match, whatever the value.

@@ -48,7 +48,11 @@ impl From<&Text> for String {
 
 impl Ord for Text {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self == other { Ordering::Equal } else { (**self).cmp(other) }
+        if self == other {
+            Ordering::Equal
+        } else {
+            (**self).cmp(other)
+        }
     }
 }
 
@@ -81,7 +85,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars()
-        .map(|c| if acts_on_terminal(c) { c.escape_default().to_string() } else { c.into() })
+        .map(|c| {
+            if acts_on_terminal(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
         .collect()
 }
 
@@ -99,7 +109,9 @@ pub fn quoted(text: &str) -> String {
 
 /// The innermost cause of `error`, which is the one that says what to mend.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let innermost = iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let innermost = iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error);
     excerpt(&innermost.to_string(), 300)
 }
 
@@ -109,7 +121,10 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelt_out() {
-        assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+        assert_eq!(
+            printable("a\x1b[2J\nb\u{202e}é"),
+            "a\\u{1b}[2J\\nb\\u{202e}é"
+        );
     }
 
     #[test]

@@ -13,7 +13,11 @@ impl KubeVersion {
     /// Reads a version such as `v1.34.1-eks-113cf36`.
     pub fn parse(version: &str) -> Option<Self> {
         let rest = version.trim_start_matches('v').strip_prefix("1.")?;
-        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().map(Self)
+        rest.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+            .map(Self)
     }
 }
 

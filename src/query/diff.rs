@@ -14,7 +14,10 @@ pub fn differences<'a, K: Ord, V: PartialEq>(
 ) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
     old.diff(new).map(|item| match item {
         DiffItem::Add(key, new) => (key, None, Some(new)),
-        DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
+        DiffItem::Update {
+            old: (key, old),
+            new: (_, new),
+        } => (key, Some(old), Some(new)),
         DiffItem::Remove(key, old) => (key, Some(old), None),
     })
 }
@@ -34,12 +37,23 @@ pub fn group_changes<'a>(
     new: &'a Rosters,
     wanted: impl Fn(&Text) -> bool,
 ) -> impl Iterator<Item = GroupChange<'a>> {
-    differences(old, new).filter(move |(id, ..)| wanted(id)).filter_map(|(id, old, new)| {
-        let [before, after] =
-            [old, new].map(|roster| roster.map(|roster| roster.members.clone()).unwrap_or_default());
-        let members: Vec<_> =
-            differences(&before, &after).map(|(name, _, new)| (name.clone(), new.cloned())).collect();
-        let roster = new.map(|roster| &**roster);
-        (!members.is_empty()).then_some(GroupChange { id, existed: old.is_some(), roster, members })
-    })
+    differences(old, new)
+        .filter(move |(id, ..)| wanted(id))
+        .filter_map(|(id, old, new)| {
+            let [before, after] = [old, new].map(|roster| {
+                roster
+                    .map(|roster| roster.members.clone())
+                    .unwrap_or_default()
+            });
+            let members: Vec<_> = differences(&before, &after)
+                .map(|(name, _, new)| (name.clone(), new.cloned()))
+                .collect();
+            let roster = new.map(|roster| &**roster);
+            (!members.is_empty()).then_some(GroupChange {
+                id,
+                existed: old.is_some(),
+                roster,
+                members,
+            })
+        })
 }

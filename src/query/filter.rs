@@ -32,16 +32,28 @@ impl Filter {
         let candidates = if self.names.is_empty() {
             Either::Left(nodes.values())
         } else {
-            Either::Right(self.names.iter().sorted().filter_map(|name| nodes.get(name)))
+            Either::Right(
+                self.names
+                    .iter()
+                    .sorted()
+                    .filter_map(|name| nodes.get(name)),
+            )
         };
-        candidates.map(|entry| &**entry).filter(|entry| self.matches(entry))
+        candidates
+            .map(|entry| &**entry)
+            .filter(|entry| self.matches(entry))
     }
 
     /// Looks at a part of the node only if it has to, since each is a likely cache miss.
     pub fn matches(&self, entry: &NodeEntry) -> bool {
-        self.available.is_none_or(|wanted| wanted == entry.available)
-            && self.ready.is_none_or(|wanted| wanted == entry.standing().ready)
-            && self.schedulable.is_none_or(|wanted| wanted != entry.node().cordoned)
+        self.available
+            .is_none_or(|wanted| wanted == entry.available)
+            && self
+                .ready
+                .is_none_or(|wanted| wanted == entry.standing().ready)
+            && self
+                .schedulable
+                .is_none_or(|wanted| wanted != entry.node().cordoned)
             && (self.groups.is_empty() || self.groups.contains(&entry.standing().group))
             && (self.pools.is_empty() || self.pools.contains(&entry.standing().pool))
             && (self.statuses.is_empty() || self.statuses.contains(&entry.standing().status))
@@ -54,7 +66,9 @@ impl Filter {
     }
 
     fn matches_owner(&self, entry: &NodeEntry) -> bool {
-        let is = |wanted: &Option<Text>, actual: &Text| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        let is = |wanted: &Option<Text>, actual: &Text| {
+            wanted.as_ref().is_none_or(|wanted| wanted == actual)
+        };
         (self.owner_uid.is_none() && self.owner_kind.is_none())
             || entry
                 .node()

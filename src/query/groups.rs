@@ -13,10 +13,20 @@ pub fn groups_of<'a>(
     entries: impl Iterator<Item = &'a NodeEntry>,
 ) -> impl Iterator<Item = (&'a Text, Group, Vec<&'a NodeEntry>)> {
     let mut by_id = HashMap::<_, Vec<_>>::default();
-    entries.for_each(|entry| by_id.entry(&entry.standing().group).or_default().push(entry));
-    by_id.into_iter().sorted_unstable_by_key(|(id, _)| *id).map(|(id, members)| {
-        let mut group = Group::default();
-        members.iter().for_each(|entry| group.add(Sign::Plus, entry));
-        (id, group, members)
-    })
+    entries.for_each(|entry| {
+        by_id
+            .entry(&entry.standing().group)
+            .or_default()
+            .push(entry)
+    });
+    by_id
+        .into_iter()
+        .sorted_unstable_by_key(|(id, _)| *id)
+        .map(|(id, members)| {
+            let mut group = Group::default();
+            members
+                .iter()
+                .for_each(|entry| group.add(Sign::Plus, entry));
+            (id, group, members)
+        })
 }

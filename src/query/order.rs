@@ -52,7 +52,9 @@ impl FromStr for Order {
             [key, "desc"] => Key::parse(key).zip(Some(true)),
             _ => None,
         };
-        order.map(|(key, descending)| Self { key, descending }).ok_or_else(|| UnknownOrder(text.into()))
+        order
+            .map(|(key, descending)| Self { key, descending })
+            .ok_or_else(|| UnknownOrder(text.into()))
     }
 }
 
@@ -78,13 +80,19 @@ impl Key {
     fn rank(&self, entry: &NodeEntry) -> i64 {
         match self {
             Self::Name => 0,
-            Self::CreateTime => entry.node().created.map_or(i64::MIN, |time| time.as_second()),
+            Self::CreateTime => entry
+                .node()
+                .created
+                .map_or(i64::MIN, |time| time.as_second()),
             Self::Allocatable(name) => saturate(entry.node().allocatable.get(name)),
             Self::Requested(name) => saturate(entry.usage.requested.get(name)),
             Self::Free(name) => saturate(entry.free.get(name)),
             // Floats that are not negative are in the same order as their bits.
             Self::RequestFraction(name) => {
-                let fraction = entry.usage.requested.fraction_of(&entry.node().allocatable, name);
+                let fraction = entry
+                    .usage
+                    .requested
+                    .fraction_of(&entry.node().allocatable, name);
                 fraction.map_or(-1, |fraction| fraction.to_bits() as i64)
             }
         }
@@ -93,7 +101,10 @@ impl Key {
 
 impl Order {
     pub fn position<'a>(&self, entry: &'a NodeEntry) -> Position<'a> {
-        Position { rank: self.key.rank(entry), name: &entry.node().name }
+        Position {
+            rank: self.key.rank(entry),
+            name: &entry.node().name,
+        }
     }
 
     /// The first `limit` nodes that come after `after`, in order. `by_name` must be sorted by name.
@@ -103,9 +114,18 @@ impl Order {
         after: Option<Position<'_>>,
         limit: usize,
     ) -> Vec<&'a NodeEntry> {
-        let direct = |ordering: Ordering| if self.descending { ordering.reverse() } else { ordering };
+        let direct = |ordering: Ordering| {
+            if self.descending {
+                ordering.reverse()
+            } else {
+                ordering
+            }
+        };
         // An index stands in for the name, so that sorting compares no text.
-        let ranked = by_name.iter().enumerate().map(|(index, entry)| (self.key.rank(entry), index));
+        let ranked = by_name
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (self.key.rank(entry), index));
         let mut ranked = ranked.collect_vec();
         if let Some(after) = after {
             let index = by_name.partition_point(|entry| match &*entry.node().name {
@@ -119,6 +139,9 @@ impl Order {
             ranked.truncate(limit);
         }
         ranked.sort_unstable_by(|a, b| direct(a.cmp(b)));
-        ranked.into_iter().map(|(_, index)| by_name[index]).collect()
+        ranked
+            .into_iter()
+            .map(|(_, index)| by_name[index])
+            .collect()
     }
 }

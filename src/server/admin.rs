@@ -22,9 +22,12 @@ pub async fn serve(socket: TcpListener, reader: Arc<Reader>) {
             continue;
         };
         let reader = reader.clone();
-        let service =
-            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&request, &reader))));
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(tcp), service);
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &reader)))
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(tcp), service);
         oldest_first.push_back(connections.spawn(timeout(CONNECTION_LIFE, connection)));
         while connections.try_join_next().is_some() {}
         oldest_first.retain(|task| !task.is_finished());
@@ -39,20 +42,25 @@ fn answer(request: &Request<Incoming>, reader: &Reader) -> Response<String> {
     let (status, body) = match request.uri().path() {
         "/livez" => (StatusCode::OK, "ok\n".into()),
         // The cause may quote the API server, so it is left to the log.
-        "/readyz" if reader.not_ready().is_some() => {
-            (StatusCode::SERVICE_UNAVAILABLE, "not ready; the log says why\n".into())
-        }
+        "/readyz" if reader.not_ready().is_some() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not ready; the log says why\n".into(),
+        ),
         "/readyz" => (StatusCode::OK, "ok\n".into()),
         "/metrics" => match gauges::scrape(reader) {
             Ok(text) => (StatusCode::OK, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
         },
-        _ => (StatusCode::NOT_FOUND, "try /metrics, /livez or /readyz\n".into()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "try /metrics, /livez or /readyz\n".into(),
+        ),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, http::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        http::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+    );
     response
 }

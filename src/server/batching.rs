@@ -26,7 +26,10 @@ struct Buffered<T> {
 
 impl<T: AsyncWrite + Unpin> Batching<T> {
     pub fn new(socket: T) -> Self {
-        Self(Mutex::new(Buffered { socket, unsent: BytesMut::new() }))
+        Self(Mutex::new(Buffered {
+            socket,
+            unsent: BytesMut::new(),
+        }))
     }
 
     /// Runs a connection over this socket until either ends. Its writes are sent only if it is run in this way.
@@ -34,7 +37,11 @@ impl<T: AsyncWrite + Unpin> Batching<T> {
         poll_fn(|cx| {
             let has_ended = connection.as_mut().poll(cx).is_ready();
             let has_failed = matches!(self.lock().poll_send(cx), Poll::Ready(Err(_)));
-            if has_ended || has_failed { Poll::Ready(()) } else { Poll::Pending }
+            if has_ended || has_failed {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await
     }
@@ -49,7 +56,12 @@ impl<T> Batching<T> {
 impl<T: AsyncWrite + Unpin> Buffered<T> {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
-            if ready!(poll_write_buf(Pin::new(&mut self.socket), cx, &mut self.unsent))? == 0 {
+            if ready!(poll_write_buf(
+                Pin::new(&mut self.socket),
+                cx,
+                &mut self.unsent
+            ))? == 0
+            {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
         }
@@ -59,13 +71,21 @@ impl<T: AsyncWrite + Unpin> Buffered<T> {
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for &Batching<T> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.lock().socket).poll_read(cx, into)
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for &Batching<T> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let mut buffered = self.lock();
         if buffered.unsent.len() + bytes.len() > MAX_BATCH_BYTES {
             ready!(buffered.poll_send(cx))?;
@@ -117,7 +137,9 @@ mod tests {
                 assert!(received == pieces.concat());
             };
             let both = async { tokio::join!(socket.drive(writer), reader) };
-            tokio::time::timeout(std::time::Duration::from_secs(1), both).await.unwrap();
+            tokio::time::timeout(std::time::Duration::from_secs(1), both)
+                .await
+                .unwrap();
         }
     }
 }

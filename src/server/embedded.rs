@@ -25,11 +25,15 @@ impl Embedded {
         let (reader, context) = (&self.reader, &self.reader.context);
         let ready = async {
             reader.until_ready_is(true).await;
-            context.wait_for(|state| state.snapshot.quota.is_some()).await;
+            context
+                .wait_for(|state| state.snapshot.quota.is_some())
+                .await;
         };
         let failing = async {
             loop {
-                context.wait_for(|state| state.freshness.failure().is_some()).await;
+                context
+                    .wait_for(|state| state.freshness.failure().is_some())
+                    .await;
                 tokio::time::sleep(patience).await;
                 if let Some(cause) = context.state().freshness.failure() {
                     return cause;
@@ -51,9 +55,15 @@ impl Embedded {
         let connect = tower::service_fn(move |_| {
             let _keep_running = &ingest;
             let (ours, theirs) = tokio::io::duplex(1 << 20);
-            tokio::spawn(listener::serve_connection(theirs, services.clone(), shutdown.clone()));
+            tokio::spawn(listener::serve_connection(
+                theirs,
+                services.clone(),
+                shutdown.clone(),
+            ));
             async { io::Result::Ok(TokioIo::new(ours)) }
         });
-        Ok(Endpoint::from_static("http://embedded").connect_with_connector(connect).await?)
+        Ok(Endpoint::from_static("http://embedded")
+            .connect_with_connector(connect)
+            .await?)
     }
 }

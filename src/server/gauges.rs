@@ -14,9 +14,15 @@ use crate::{
 
 pub fn scrape(reader: &Reader) -> Result<String> {
     let gauges = Gauges(Registry::new());
-    let State { snapshot, freshness, .. } = reader.context.state();
+    let State {
+        snapshot,
+        freshness,
+        ..
+    } = reader.context.state();
     let verdict = freshness.verdict(Instant::now()).ok();
-    let is_stale = verdict.as_ref().is_none_or(|verdict| verdict.stale.is_some());
+    let is_stale = verdict
+        .as_ref()
+        .is_none_or(|verdict| verdict.stale.is_some());
     gauges
         .family("build_info", "The running version.", &["version"])?
         .with_label_values(&[env!("CARGO_PKG_VERSION")])
@@ -26,7 +32,11 @@ pub fn scrape(reader: &Reader) -> Result<String> {
         "Whether calls are answered without allow_stale.",
         reader.not_ready().is_none().into(),
     )?;
-    gauges.single("stale", "Whether the data is stale or not yet synced.", is_stale.into())?;
+    gauges.single(
+        "stale",
+        "Whether the data is stale or not yet synced.",
+        is_stale.into(),
+    )?;
     // Before the first sync there are no figures, which is not the same as figures of zero.
     if let Some(verdict) = verdict {
         gauges.single(
@@ -44,11 +54,15 @@ struct Gauges(Registry);
 
 impl Gauges {
     fn family(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
-        register(&self.0, GaugeVec::new(opts!(name, help).namespace("nodeinfo"), labels)?)
+        register(
+            &self.0,
+            GaugeVec::new(opts!(name, help).namespace("nodeinfo"), labels)?,
+        )
     }
 
     fn single(&self, name: &str, help: &str, value: f64) -> Result<()> {
-        self.family(name, help, &[]).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
+        self.family(name, help, &[])
+            .map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
     }
 
     fn cluster(&self, snapshot: &Snapshot) -> Result<()> {
@@ -71,11 +85,14 @@ impl Gauges {
             "Nodes in a group: all, ready, schedulable, available.",
             &["group", "state"],
         )?;
-        let help =
-            "Resources of a group's nodes, with CPU in cores. The figure free covers available nodes only.";
+        let help = "Resources of a group's nodes, with CPU in cores. The figure free covers available nodes only.";
         let resources = self.family("group_resources", help, &["group", "resource", "figure"])?;
         // A group named after a node, as by --group-label kubernetes.io/hostname, would give that name away.
-        for (id, group) in snapshot.groups.iter().filter(|(id, _)| !snapshot.nodes.contains_key(*id)) {
+        for (id, group) in snapshot
+            .groups
+            .iter()
+            .filter(|(id, _)| !snapshot.nodes.contains_key(*id))
+        {
             let (counts, all) = (group.totals.counts, group.totals.all());
             let states = [
                 ("all", counts.total),
@@ -105,5 +122,10 @@ impl Gauges {
 }
 
 fn in_base_units(amounts: &Resources, name: &ResourceName) -> f64 {
-    amounts.get(name) as f64 / if *name == ResourceName::Cpu { 1000.0 } else { 1.0 }
+    amounts.get(name) as f64
+        / if *name == ResourceName::Cpu {
+            1000.0
+        } else {
+            1.0
+        }
 }

@@ -17,39 +17,58 @@ const BACKLOG: usize = 1024;
 pub struct Ingest(oneshot::Receiver<anyhow::Error>);
 
 impl Ingest {
-    pub fn start(source: Source, rules: Rules, managed_label: Option<String>) -> Result<(Self, Context)> {
+    pub fn start(
+        source: Source,
+        rules: Rules,
+        managed_label: Option<String>,
+    ) -> Result<(Self, Context)> {
         let origin = match &source {
             Source::Cluster(_) => Origin::Cluster,
-            Source::Files(files) => Origin::File { modified: files.modified()? },
+            Source::Files(files) => Origin::File {
+                modified: files.modified()?,
+            },
             Source::Demo(_) => Origin::Demo,
         };
         let (mut writer, context) = Writer::new(rules, origin);
         let ingest = Self::spawn(|| async move {
             let (sender, changes) = mpsc::channel(BACKLOG);
-            let (outcome, ()) = tokio::join!(biased; source.run(managed_label, sender), writer.run(changes));
+            let (outcome, ()) =
+                tokio::join!(biased; source.run(managed_label, sender), writer.run(changes));
             // A source that has no more to say is not a failure, and readers need the writer to stay.
-            if let Err(error) = outcome { error } else { pending().await }
+            if let Err(error) = outcome {
+                error
+            } else {
+                pending().await
+            }
         })?;
         Ok((ingest, context))
     }
 
-    fn spawn<F: Future<Output = anyhow::Error>>(work: impl FnOnce() -> F + Send + 'static) -> Result<Self> {
+    fn spawn<F: Future<Output = anyhow::Error>>(
+        work: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Self> {
         let (mut report, failure) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        thread::Builder::new().name("ingest".into()).spawn(move || {
-            runtime.block_on(async {
-                tokio::select! {
-                    error = work() => drop(report.send(error)),
-                    () = report.closed() => {}
-                }
-            });
-        })?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        thread::Builder::new()
+            .name("ingest".into())
+            .spawn(move || {
+                runtime.block_on(async {
+                    tokio::select! {
+                        error = work() => drop(report.send(error)),
+                        () = report.closed() => {}
+                    }
+                });
+            })?;
         Ok(Self(failure))
     }
 
     /// Resolves only if the thread has ended, after which the data would be frozen.
     pub async fn failed(&mut self) -> anyhow::Error {
-        (&mut self.0).await.unwrap_or_else(|_| anyhow!("the thread that keeps the data current has panicked"))
+        (&mut self.0)
+            .await
+            .unwrap_or_else(|_| anyhow!("the thread that keeps the data current has panicked"))
     }
 }
 

@@ -45,12 +45,20 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: SocketAddr, tls: Option<Arc<Tls>>) -> io::Result<Self> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         let descriptors = rlimit::increase_nofile_limit(1 << 20)?;
         let max_connections = (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) as usize;
-        Ok(Self { socket: socket.listen(BACKLOG)?, tls, max_connections })
+        Ok(Self {
+            socket: socket.listen(BACKLOG)?,
+            tls,
+            max_connections,
+        })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -87,17 +95,27 @@ impl Listener {
     }
 }
 
-async fn greet(tcp: TcpStream, tls: Option<Arc<Tls>>, services: Arc<Services>, shutdown: CancellationToken) {
+async fn greet(
+    tcp: TcpStream,
+    tls: Option<Arc<Tls>>,
+    services: Arc<Services>,
+    shutdown: CancellationToken,
+) {
     let handshake = async {
         tcp.set_nodelay(true)?;
         tcp.readable().await?;
         // Boxed, so that a plain connection does not carry the room for a TLS one.
         io::Result::Ok(match tls {
-            Some(tls) => Box::new(Box::pin(tls.acceptor().accept(tcp)).await?) as Box<dyn Connection>,
+            Some(tls) => {
+                Box::new(Box::pin(tls.acceptor().accept(tcp)).await?) as Box<dyn Connection>
+            }
             None => Box::new(tcp),
         })
     };
-    match shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
+    match shutdown
+        .run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake))
+        .await
+    {
         Some(Ok(Ok(connection))) => serve_connection(connection, services, shutdown).await,
         Some(Ok(Err(cause))) => tracing::debug!(%cause, "a handshake failed"),
         Some(Err(_)) | None => {}
@@ -108,7 +126,11 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
 
-pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shutdown: CancellationToken) {
+pub async fn serve_connection(
+    io: impl Connection,
+    services: Arc<Services>,
+    shutdown: CancellationToken,
+) {
     let (was_called, hang_up) = (AtomicBool::new(false), CancellationToken::new());
     let service = service_fn(|request| {
         was_called.store(true, Ordering::Relaxed);
@@ -141,7 +163,9 @@ pub async fn serve_connection(io: impl Connection, services: Arc<Services>, shut
     }
     connection.as_mut().graceful_shutdown();
     // A call that slipped in meanwhile may go on.
-    while timeout(PING_TIMEOUT, io.drive(connection.as_mut())).await.is_err()
+    while timeout(PING_TIMEOUT, io.drive(connection.as_mut()))
+        .await
+        .is_err()
         && was_called.load(Ordering::Relaxed)
     {}
 }

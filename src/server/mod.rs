@@ -51,22 +51,31 @@ pub struct Exposure {
 pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let cluster = |flag: &str| match &data.source {
         Source::Cluster(config) => Ok((**config).clone()),
-        Source::Files(_) | Source::Demo(_) => bail!("{flag} needs a cluster, not --demo or --from-file"),
+        Source::Files(_) | Source::Demo(_) => {
+            bail!("{flag} needs a cluster, not --demo or --from-file")
+        }
     };
     let access = match exposure.require_token {
-        true => {
-            Access::Token(Arc::new(Grants::new(Api::new(cluster("--auth token")?)?, exposure.token_audience)))
-        }
+        true => Access::Token(Arc::new(Grants::new(
+            Api::new(cluster("--auth token")?)?,
+            exposure.token_audience,
+        ))),
         false => Access::Open,
     };
-    let writer = exposure.allow_writes.then(|| NodeWriter::new(cluster("--allow-writes")?)).transpose()?;
+    let writer = exposure
+        .allow_writes
+        .then(|| NodeWriter::new(cluster("--allow-writes")?))
+        .transpose()?;
     let tls = exposure.tls.map(Tls::load).transpose()?.map(Arc::new);
     let listener = Listener::bind(exposure.listen, tls.clone())
         .with_context(|| cannot_listen(exposure.listen, "--listen"))?;
     let admin = TcpListener::bind(exposure.admin_listen)
         .await
         .with_context(|| cannot_listen(exposure.admin_listen, "--admin-listen"))?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
 
     let (mut ingest, reader) = start(data)?;
     let services = Arc::new(Services::new(reader.clone(), access, writer).await?);
@@ -109,7 +118,10 @@ fn cannot_listen(address: SocketAddr, flag: &str) -> String {
 
 fn start(data: Data) -> Result<(Ingest, Arc<Reader>)> {
     let (ingest, context) = Ingest::start(data.source, data.rules, data.managed_label)?;
-    Ok((ingest, Arc::new(Reader::new(context, data.cluster_name, data.max_staleness))))
+    Ok((
+        ingest,
+        Arc::new(Reader::new(context, data.cluster_name, data.max_staleness)),
+    ))
 }
 
 async fn announce(reader: &Reader) {
@@ -124,7 +136,10 @@ async fn announce(reader: &Reader) {
         );
         drop(snapshot);
         reader.until_ready_is(false).await;
-        if let Some(cause) = reader.not_ready().filter(|_| !reader.shutdown.is_cancelled()) {
+        if let Some(cause) = reader
+            .not_ready()
+            .filter(|_| !reader.shutdown.is_cancelled())
+        {
             tracing::error!(%cause, "no longer ready");
         }
     }

@@ -32,15 +32,26 @@ pub struct Files {
 impl Files {
     /// The oldest modification time, since the data is only as fresh as that.
     pub fn modified(&self) -> Result<SystemTime> {
-        self.paths.iter().try_fold(SystemTime::now(), |oldest, path| {
-            Ok(oldest
-                .min(fs::metadata(path).and_then(|file| file.modified()).with_context(|| cannot_read(path))?))
-        })
+        self.paths
+            .iter()
+            .try_fold(SystemTime::now(), |oldest, path| {
+                Ok(oldest.min(
+                    fs::metadata(path)
+                        .and_then(|file| file.modified())
+                        .with_context(|| cannot_read(path))?,
+                ))
+            })
     }
 
     /// Where an object occurs twice, the later one wins.
-    pub fn read(&self, managed_label: Option<String>) -> Result<impl Iterator<Item = Change> + use<>> {
-        let mut contents = Contents { managed_label, ..Contents::default() };
+    pub fn read(
+        &self,
+        managed_label: Option<String>,
+    ) -> Result<impl Iterator<Item = Change> + use<>> {
+        let mut contents = Contents {
+            managed_label,
+            ..Contents::default()
+        };
         for path in &self.paths {
             read_file(path, &mut |item| contents.add(item)).with_context(|| cannot_read(path))?;
         }
@@ -55,7 +66,11 @@ impl Files {
 
 impl fmt::Display for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.paths.iter().map(|path| path.display()).format(", "))
+        write!(
+            f,
+            "{}",
+            self.paths.iter().map(|path| path.display()).format(", ")
+        )
     }
 }
 
@@ -64,9 +79,14 @@ fn cannot_read(path: &Path) -> String {
 }
 
 fn read_file(path: &Path, sink: &mut dump::Sink<'_>) -> Result<()> {
-    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(File::open(path)?);
+    let text = DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(File::open(path)?);
     let mut text = BufReader::with_capacity(1 << 16, text);
-    if matches!(text.fill_buf()?.trim_ascii_start().first(), Some(b'{' | b'[')) {
+    if matches!(
+        text.fill_buf()?.trim_ascii_start().first(),
+        Some(b'{' | b'[')
+    ) {
         let mut json = serde_json::Deserializer::from_reader(text);
         while json.end().is_err() {
             dump::read(&mut json, sink)?;
@@ -83,7 +103,11 @@ fn read_file(path: &Path, sink: &mut dump::Sink<'_>) -> Result<()> {
     };
     let options = serde_saphyr::options! { budget: budget, with_snippet: false };
     for document in serde_saphyr::read_with_options::<_, Document>(&mut text, options) {
-        document?.0.into_iter().try_for_each(&mut *sink).map_err(anyhow::Error::msg)?;
+        document?
+            .0
+            .into_iter()
+            .try_for_each(&mut *sink)
+            .map_err(anyhow::Error::msg)?;
     }
     Ok(())
 }
@@ -107,26 +131,34 @@ impl Contents {
                 let node = node
                     .to_model()
                     .map_err(|error| format!("node {}: {error}", quoted(&node.metadata.name)))?;
-                self.newest_kubelet =
-                    self.newest_kubelet.max(KubeVersion::parse(&node.system.kubelet_version));
+                self.newest_kubelet = self
+                    .newest_kubelet
+                    .max(KubeVersion::parse(&node.system.kubelet_version));
                 self.objects.push((node.into(), Vec::new()));
                 self.has_nodes = true;
             }
             Item::Pod(pod) => {
-                self.add_pod(&pod).map_err(|error| format!("pod {}: {error}", quoted(&pod.metadata.name)))?;
+                self.add_pod(&pod)
+                    .map_err(|error| format!("pod {}: {error}", quoted(&pod.metadata.name)))?;
                 self.has_pods = true;
             }
-            Item::Quota(quota) => {
-                drop(self.quotas.get_or_insert_default().insert(quota.metadata.name.clone(), quota))
-            }
+            Item::Quota(quota) => drop(
+                self.quotas
+                    .get_or_insert_default()
+                    .insert(quota.metadata.name.clone(), quota),
+            ),
             Item::QuotaList => drop(self.quotas.get_or_insert_default()),
         }
         Ok(())
     }
 
     fn add_pod(&mut self, pod: &k8s::Pod) -> Result<(), k8s::FieldError> {
-        let convert =
-            |version| pod.to_model(&Conversion { managed_label: self.managed_label.clone(), version });
+        let convert = |version| {
+            pod.to_model(&Conversion {
+                managed_label: self.managed_label.clone(),
+                version,
+            })
+        };
         let first = Object::from(convert(KubeVersion::default())?);
         let mut later = Vec::new();
         for version in [KubeVersion::V1_36, KubeVersion::V1_37] {
@@ -141,12 +173,17 @@ impl Contents {
 
     fn into_changes(self) -> impl Iterator<Item = Change> {
         let version = self.newest_kubelet.unwrap_or_default();
-        let quota = self
-            .quotas
-            .map_or(TenantQuota::NotInstalled, |quotas| TenantQuota::Read(quotas.values().collect()));
-        let objects = self.objects.into_iter().map(move |(first, later)| {
-            later.into_iter().rfind(|(since, _)| *since <= version).map_or(first, |(_, object)| object)
+        let quota = self.quotas.map_or(TenantQuota::NotInstalled, |quotas| {
+            TenantQuota::Read(quotas.values().collect())
         });
-        [Change::Version(version), Change::Quota(quota)].into_iter().chain(super::full_list(objects))
+        let objects = self.objects.into_iter().map(move |(first, later)| {
+            later
+                .into_iter()
+                .rfind(|(since, _)| *since <= version)
+                .map_or(first, |(_, object)| object)
+        });
+        [Change::Version(version), Change::Quota(quota)]
+            .into_iter()
+            .chain(super::full_list(objects))
     }
 }

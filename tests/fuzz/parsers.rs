@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use nodeinfo::internal::{
-    Conversion, Kind, ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, decode, parse_manifest,
+    Conversion, Kind, ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, decode,
+    parse_manifest,
 };
 use tokio_util::codec::Decoder;
 
@@ -24,8 +25,14 @@ fuzz_target!(|bytes: &[u8]| {
         "manifest" => drop(parse_manifest(&text)),
         "object" => drop(Kind::ALL.map(|kind| decode(kind, bytes, &Conversion::default()))),
         "framing" => {
-            assert_eq!(frames(ListDecoder::default(), bytes, 3), frames(ListDecoder::default(), bytes, 4096));
-            assert_eq!(frames(WatchDecoder, bytes, 3), frames(WatchDecoder, bytes, 4096));
+            assert_eq!(
+                frames(ListDecoder::default(), bytes, 3),
+                frames(ListDecoder::default(), bytes, 4096)
+            );
+            assert_eq!(
+                frames(WatchDecoder, bytes, 3),
+                frames(WatchDecoder, bytes, 4096)
+            );
         }
         other => panic!("there is no parser {other}"),
     }

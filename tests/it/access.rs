@@ -16,16 +16,25 @@ use crate::support::{
 };
 
 pub fn with_token(server: &Server, token: &str) -> Client {
-    Client::from_channel(server.endpoint().connect_lazy(), Some(Token::Fixed(token.into())))
+    Client::from_channel(
+        server.endpoint().connect_lazy(),
+        Some(Token::Fixed(token.into())),
+    )
 }
 
 async fn secured() -> (ControlPlane, Server) {
     let plane = ControlPlane::start().await;
     plane.create(&node("a", Null)).await;
     plane.create(&pod("p", "a", Null, Null)).await;
-    plane.account("executor", "--verb=list --resource=nodes").await;
+    plane
+        .account("executor", "--verb=list --resource=nodes")
+        .await;
     let flags = "--auth=token --token-audience=nodeinfo --allow-writes --log-level=trace";
-    let server = Server::start(&format!("--kubeconfig={} {flags}", plane.admin_kubeconfig())).await;
+    let server = Server::start(&format!(
+        "--kubeconfig={} {flags}",
+        plane.admin_kubeconfig()
+    ))
+    .await;
     (plane, server)
 }
 
@@ -33,21 +42,41 @@ async fn secured() -> (ControlPlane, Server) {
 #[ignore = "needs a control plane and grpcurl"]
 async fn every_rpc_refuses_no_token_a_bad_one_the_wrong_audience_and_no_rights() {
     let (plane, server) = secured().await;
-    plane.account("outsider", "--verb=list --resource=configmaps").await;
+    plane
+        .account("outsider", "--verb=list --resource=configmaps")
+        .await;
     let both = "--audience=nodeinfo --audience=https://kubernetes.default.svc";
-    let (good, outsider) =
-        (plane.token("executor --audience=nodeinfo").await, plane.token(&format!("outsider {both}")).await);
+    let (good, outsider) = (
+        plane.token("executor --audience=nodeinfo").await,
+        plane.token(&format!("outsider {both}")).await,
+    );
     let wrong_audience = plane.token("executor").await;
     let grpcurl = async |token: &str, args: &[&str]| {
         let header = format!("authorization: Bearer {token}");
-        let header = if token.is_empty() { vec![] } else { vec!["-H", &header] };
-        run(tool("grpcurl").args(["-plaintext", "-max-time", "20"]).args(header).args(args), "").await
+        let header = if token.is_empty() {
+            vec![]
+        } else {
+            vec!["-H", &header]
+        };
+        run(
+            tool("grpcurl")
+                .args(["-plaintext", "-max-time", "20"])
+                .args(header)
+                .args(args),
+            "",
+        )
+        .await
     };
 
     // The methods come from reflection, so one that is added later is covered too.
     let mut methods = String::new();
-    for service in ["nodeinfo.v1.NodeInfoService", "nodeinfo.v1.NodeAdminService"] {
-        methods += &grpcurl(&good, &[&server.address, "list", service]).await.ok();
+    for service in [
+        "nodeinfo.v1.NodeInfoService",
+        "nodeinfo.v1.NodeAdminService",
+    ] {
+        methods += &grpcurl(&good, &[&server.address, "list", service])
+            .await
+            .ok();
     }
     assert_eq!(methods.lines().count(), 11);
     std::fs::write(server.path("api.protoset"), api::FILE_DESCRIPTOR_SET).unwrap();
@@ -62,7 +91,11 @@ async fn every_rpc_refuses_no_token_a_bad_one_the_wrong_audience_and_no_rights()
     for method in methods.lines() {
         for (token, code) in refused {
             let request = ["-allow-unknown-fields", "-d", r#"{"name": "a"}"#];
-            let reply = grpcurl(token, &[&request[..], &[&protoset, &server.address, method]].concat()).await;
+            let reply = grpcurl(
+                token,
+                &[&request[..], &[&protoset, &server.address, method]].concat(),
+            )
+            .await;
             assert!(
                 reply.out.is_empty() && reply.err.contains(&format!("Code: {code}")),
                 "{method} with {token:?}: {}",
@@ -70,16 +103,37 @@ async fn every_rpc_refuses_no_token_a_bad_one_the_wrong_audience_and_no_rights()
             );
         }
     }
-    assert!(grpcurl("", &[&server.address, "list"]).await.err.contains("Unauthenticated"));
-    let mut health = tonic_health::pb::health_client::HealthClient::new(server.endpoint().connect_lazy());
-    health.check(tonic_health::pb::HealthCheckRequest::default()).await.unwrap();
+    assert!(
+        grpcurl("", &[&server.address, "list"])
+            .await
+            .err
+            .contains("Unauthenticated")
+    );
+    let mut health =
+        tonic_health::pb::health_client::HealthClient::new(server.endpoint().connect_lazy());
+    health
+        .check(tonic_health::pb::HealthCheckRequest::default())
+        .await
+        .unwrap();
 
     let write = with_token(&server, &good)
-        .delete_node(api::DeleteNodeRequest { name: "a".into(), ..Default::default() })
+        .delete_node(api::DeleteNodeRequest {
+            name: "a".into(),
+            ..Default::default()
+        })
         .await;
-    assert!(write.unwrap_err().message().contains("the API server's audience"));
+    assert!(
+        write
+            .unwrap_err()
+            .message()
+            .contains("the API server's audience")
+    );
     let log = server.process.log();
-    assert!([&good, &outsider, &wrong_audience, "forged-token"].iter().all(|token| !log.contains(token)));
+    assert!(
+        [&good, &outsider, &wrong_audience, "forged-token"]
+            .iter()
+            .all(|token| !log.contains(token))
+    );
 }
 
 #[tokio::test]
@@ -88,16 +142,38 @@ async fn pods_need_their_own_right_in_the_namespace_asked_for() {
     let (plane, server) = secured().await;
     let client = with_token(&server, &plane.token("executor --audience=nodeinfo").await);
     let pods = async |namespace: &str, node: &str| {
-        let request =
-            api::ListPodsRequest { namespace: namespace.into(), node: node.into(), ..Default::default() };
-        client.list_pods(request).await.map(|reply| reply.pods.len()).map_err(|error| error.code())
+        let request = api::ListPodsRequest {
+            namespace: namespace.into(),
+            node: node.into(),
+            ..Default::default()
+        };
+        client
+            .list_pods(request)
+            .await
+            .map(|reply| reply.pods.len())
+            .map_err(|error| error.code())
     };
-    assert_eq!(client.get_available_nodes(Default::default()).await.unwrap().nodes.len(), 1);
+    assert_eq!(
+        client
+            .get_available_nodes(Default::default())
+            .await
+            .unwrap()
+            .nodes
+            .len(),
+        1
+    );
     assert_eq!(pods("default", "").await, Err(Code::PermissionDenied));
 
-    plane.kubectl("create role pods --verb=list --resource=pods").await;
-    plane.kubectl("create rolebinding pods --role=pods --serviceaccount=default:executor").await;
-    assert_eq!(eventually("the new right", async || pods("default", "").await.ok()).await, 1);
+    plane
+        .kubectl("create role pods --verb=list --resource=pods")
+        .await;
+    plane
+        .kubectl("create rolebinding pods --role=pods --serviceaccount=default:executor")
+        .await;
+    assert_eq!(
+        eventually("the new right", async || pods("default", "").await.ok()).await,
+        1
+    );
     for (namespace, node) in [("", ""), ("", "a"), ("kube-system", "")] {
         assert_eq!(pods(namespace, node).await, Err(Code::PermissionDenied));
     }
@@ -107,21 +183,37 @@ async fn pods_need_their_own_right_in_the_namespace_asked_for() {
 #[ignore = "needs a control plane"]
 async fn revoking_a_binding_ends_an_open_stream_and_an_outage_does_not() {
     let (mut plane, server) = secured().await;
-    plane.account("revoked", "--verb=list --resource=nodes").await;
-    let [kept, revoked] =
-        [plane.token("executor --audience=nodeinfo").await, plane.token("revoked --audience=nodeinfo").await];
+    plane
+        .account("revoked", "--verb=list --resource=nodes")
+        .await;
+    let [kept, revoked] = [
+        plane.token("executor --audience=nodeinfo").await,
+        plane.token("revoked --audience=nodeinfo").await,
+    ];
     let mut mirror = with_token(&server, &revoked).mirror_groups(Default::default());
     mirror.fresh().await.unwrap();
     plane.kubectl("delete clusterrolebinding revoked").await;
     assert_eq!(
-        eventually("the end", async || mirror.changed().await.error().map(tonic::Status::code)).await,
+        eventually("the end", async || mirror
+            .changed()
+            .await
+            .error()
+            .map(tonic::Status::code))
+        .await,
         Code::PermissionDenied
     );
 
-    let list = async |token: &str| with_token(&server, token).list_nodes(Default::default()).await;
+    let list = async |token: &str| {
+        with_token(&server, token)
+            .list_nodes(Default::default())
+            .await
+    };
     list(&kept).await.unwrap();
     plane.api_server = None;
-    assert_eq!(reason(&list("a-new-caller").await.unwrap_err()), "REVIEW_UNAVAILABLE");
+    assert_eq!(
+        reason(&list("a-new-caller").await.unwrap_err()),
+        "REVIEW_UNAVAILABLE"
+    );
     tokio::time::sleep(11 * crate::support::SECOND).await;
     assert!(list(&kept).await.unwrap().snapshot.unwrap().stale);
 }

@@ -16,26 +16,50 @@ fn cases(json: &str) -> Vec<Value> {
 fn objects(cases: &[Value]) -> Vec<Value> {
     cases
         .iter()
-        .flat_map(|case| [&case["node"]].into_iter().chain(case["pods"].as_array().unwrap()))
+        .flat_map(|case| {
+            [&case["node"]]
+                .into_iter()
+                .chain(case["pods"].as_array().unwrap())
+        })
         .cloned()
         .collect()
 }
 
 async fn assert_accounting(server: &Server, cases: &[Value]) {
-    let without_zeros =
-        |amounts: BTreeMap<String, i64>| amounts.into_iter().filter(|(_, n)| *n != 0).collect::<Vec<_>>();
+    let without_zeros = |amounts: BTreeMap<String, i64>| {
+        amounts
+            .into_iter()
+            .filter(|(_, n)| *n != 0)
+            .collect::<Vec<_>>()
+    };
     let by_name = |amounts: api::Resources| {
-        let api::Resources { cpu_millis, memory_bytes, ephemeral_storage_bytes, pods, mut extended } =
-            amounts;
+        let api::Resources {
+            cpu_millis,
+            memory_bytes,
+            ephemeral_storage_bytes,
+            pods,
+            mut extended,
+        } = amounts;
         let names = ["cpu", "memory", "ephemeral-storage", "pods"].map(String::from);
-        extended.extend(names.into_iter().zip([cpu_millis, memory_bytes, ephemeral_storage_bytes, pods]));
+        extended.extend(names.into_iter().zip([
+            cpu_millis,
+            memory_bytes,
+            ephemeral_storage_bytes,
+            pods,
+        ]));
         without_zeros(extended)
     };
     for case in cases {
         let node = server.node(case["name"].as_str().unwrap()).await;
         for (figure, actual) in [("requested", node.requested), ("limits", node.limits)] {
             let expected = without_zeros(serde_json::from_value(case[figure].clone()).unwrap());
-            assert_eq!(by_name(actual.unwrap()), expected, "{figure} of {}: {}", case["name"], case["why"]);
+            assert_eq!(
+                by_name(actual.unwrap()),
+                expected,
+                "{figure} of {}: {}",
+                case["name"],
+                case["why"]
+            );
         }
     }
 }
@@ -49,18 +73,30 @@ async fn accounting_agrees_with_kube_scheduler() {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn accounting_agrees_through_the_api_servers_watches_and_lists() {
-    let (cases, plane) = (cases(include_str!("../cases/accounting.json")), ControlPlane::start().await);
+    let (cases, plane) = (
+        cases(include_str!("../cases/accounting.json")),
+        ControlPlane::start().await,
+    );
     let flags = format!("--kubeconfig={}", plane.admin_kubeconfig());
     let watching = Server::start(&flags).await;
-    plane.create(cases.iter().find_map(|case| case["runtimeClasses"].get(0)).unwrap()).await;
+    plane
+        .create(
+            cases
+                .iter()
+                .find_map(|case| case["runtimeClasses"].get(0))
+                .unwrap(),
+        )
+        .await;
     for object in objects(&cases) {
         plane.create(&object).await;
     }
     let listing = Server::start(&flags).await;
     assert_accounting(&listing, &cases).await;
     let full = api::NodeView::Full;
-    crate::support::until("the watches", async || watching.nodes(full).await == listing.nodes(full).await)
-        .await;
+    crate::support::until("the watches", async || {
+        watching.nodes(full).await == listing.nodes(full).await
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -68,10 +104,21 @@ async fn fit_agrees_with_kube_scheduler() {
     let cases = cases(include_str!("../cases/fit.json"));
     let server = Server::of(&objects(&cases), "").await;
     for case in cases {
-        let reply = server.fit(&case["pod"], &[case["name"].as_str().unwrap()]).await;
-        assert_eq!(reply.replicas, case["replicas"], "{}: {}", case["name"], case["why"]);
+        let reply = server
+            .fit(&case["pod"], &[case["name"].as_str().unwrap()])
+            .await;
+        assert_eq!(
+            reply.replicas, case["replicas"],
+            "{}: {}",
+            case["name"], case["why"]
+        );
         assert_eq!(reply.unchecked, [""; 0], "{}", case["name"]);
-        assert_eq!(reply.rejections.is_empty(), reply.replicas > 0, "{}", case["name"]);
+        assert_eq!(
+            reply.rejections.is_empty(),
+            reply.replicas > 0,
+            "{}",
+            case["name"]
+        );
         for rejection in reply.rejections {
             let words = match rejection.kind() {
                 Kind::InsufficientResource => format!("Insufficient {}", rejection.subject),
@@ -81,7 +128,11 @@ async fn fit_agrees_with_kube_scheduler() {
                 Kind::NodeSelector | Kind::NodeAffinity => "ffinity".into(),
                 other => panic!("{other:?} for {}", case["name"]),
             };
-            assert!(case["reason"].as_str().unwrap().contains(&words), "{words} for {}", case["name"]);
+            assert!(
+                case["reason"].as_str().unwrap().contains(&words),
+                "{words} for {}",
+                case["name"]
+            );
         }
     }
 }

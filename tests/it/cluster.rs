@@ -28,23 +28,54 @@ async fn each_kubectl_change_is_one_batch_in_grpcurl_and_heartbeats_and_pods_are
         plane.admin_kubeconfig()
     ))
     .await;
-    let watch = ["-plaintext", &server.address, "nodeinfo.v1.NodeInfoService/WatchNodeGroups"];
+    let watch = [
+        "-plaintext",
+        &server.address,
+        "nodeinfo.v1.NodeInfoService/WatchNodeGroups",
+    ];
     let grpcurl = Process::spawn(tool("grpcurl").args(watch), server.path("grpcurl.log"));
     let batches = || -> Vec<String> {
-        let messages: Vec<Value> =
-            serde_json::Deserializer::from_str(&grpcurl.log()).into_iter().map_while(Result::ok).collect();
+        let messages: Vec<Value> = serde_json::Deserializer::from_str(&grpcurl.log())
+            .into_iter()
+            .map_while(Result::ok)
+            .collect();
         assert!(messages.iter().all(|message| message["complete"] == true));
         let describe = |change: &Value| {
             let member = |member: &Value| {
-                format!("{}{}", if member["available"] == true { "+" } else { "!" }, member["name"])
+                format!(
+                    "{}{}",
+                    if member["available"] == true {
+                        "+"
+                    } else {
+                        "!"
+                    },
+                    member["name"]
+                )
             };
-            let upserted = change["upserted"].as_array().into_iter().flatten().map(member);
-            let removed = change["removed"].as_array().into_iter().flatten().map(|name| format!("-{name}"));
-            format!("{} {} {}", change["kind"], change["id"], upserted.chain(removed).collect::<String>())
-                .replace('"', "")
+            let upserted = change["upserted"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(member);
+            let removed = change["removed"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|name| format!("-{name}"));
+            format!(
+                "{} {} {}",
+                change["kind"],
+                change["id"],
+                upserted.chain(removed).collect::<String>()
+            )
+            .replace('"', "")
         };
-        let changes = messages.iter().filter_map(|message| message["changes"].as_array());
-        changes.map(|changes| changes.iter().map(describe).collect::<Vec<_>>().join(", ")).collect()
+        let changes = messages
+            .iter()
+            .filter_map(|message| message["changes"].as_array());
+        changes
+            .map(|changes| changes.iter().map(describe).collect::<Vec<_>>().join(", "))
+            .collect()
     };
     let mut expected = vec!["KIND_ADDED default +a+b"];
     until("the first batch", async || batches() == expected).await;
@@ -52,19 +83,36 @@ async fn each_kubectl_change_is_one_batch_in_grpcurl_and_heartbeats_and_pods_are
     let before = server.snapshot().await.revision;
     let heartbeat =
         json!([{ "type": "Ready", "status": "True", "lastHeartbeatTime": "2027-01-01T00:00:00Z" }]);
-    plane.patch("/api/v1/nodes/a/status", json!({ "status": { "conditions": heartbeat } })).await;
+    plane
+        .patch(
+            "/api/v1/nodes/a/status",
+            json!({ "status": { "conditions": heartbeat } }),
+        )
+        .await;
     until("the heartbeat", async || {
-        server.metric("nodeinfo_watch_events_total{kind=\"nodes\"}").await == Some(1.0)
+        server
+            .metric("nodeinfo_watch_events_total{kind=\"nodes\"}")
+            .await
+            == Some(1.0)
     })
     .await;
     plane.create(&pod("p", "a", cpu("1"), Null)).await;
-    until("the pod", async || server.node("a").await.free.unwrap().cpu_millis == 7000).await;
+    until("the pod", async || {
+        server.node("a").await.free.unwrap().cpu_millis == 7000
+    })
+    .await;
     assert_eq!(server.snapshot().await.revision, before + 1);
 
     for (command, batch) in [
-        ("taint node a gpu=a100:NoSchedule", "KIND_MODIFIED default -a, KIND_ADDED gpu +a"),
+        (
+            "taint node a gpu=a100:NoSchedule",
+            "KIND_MODIFIED default -a, KIND_ADDED gpu +a",
+        ),
         ("cordon a", "KIND_MODIFIED gpu !a"),
-        ("label node a type=big", "KIND_ADDED big !a, KIND_REMOVED gpu -a"),
+        (
+            "label node a type=big",
+            "KIND_ADDED big !a, KIND_REMOVED gpu -a",
+        ),
         ("delete node b", "KIND_REMOVED default -b"),
     ] {
         plane.kubectl(command).await;
@@ -79,11 +127,20 @@ async fn each_kubectl_change_is_one_batch_in_grpcurl_and_heartbeats_and_pods_are
 async fn stock_grpcurl_reads_the_reference_the_health_and_5000_nodes() {
     let server = Server::start("--demo --demo-nodes=5000 --demo-pods=5000 --demo-rate=0").await;
     let grpcurl = async |args: &str| {
-        run(tool("grpcurl").args(["-plaintext", &server.address]).args(args.split(' ')), "").await.ok()
+        run(
+            tool("grpcurl")
+                .args(["-plaintext", &server.address])
+                .args(args.split(' ')),
+            "",
+        )
+        .await
+        .ok()
     };
     let services = grpcurl("list").await;
     assert!(
-        ["grpc.reflection.v1.", "nodeinfo.v1.NodeAdminService"].iter().all(|name| services.contains(name)),
+        ["grpc.reflection.v1.", "nodeinfo.v1.NodeAdminService"]
+            .iter()
+            .all(|name| services.contains(name)),
         "{services}"
     );
     assert!(
@@ -91,9 +148,14 @@ async fn stock_grpcurl_reads_the_reference_the_health_and_5000_nodes() {
             .await
             .contains("// True when the cluster may have changed unseen.")
     );
-    assert!(grpcurl("grpc.health.v1.Health/Check").await.contains("\"SERVING\""));
+    assert!(
+        grpcurl("grpc.health.v1.Health/Check")
+            .await
+            .contains("\"SERVING\"")
+    );
     let reply: Value =
-        serde_json::from_str(&grpcurl("nodeinfo.v1.NodeInfoService/GetAvailableNodes").await).unwrap();
+        serde_json::from_str(&grpcurl("nodeinfo.v1.NodeInfoService/GetAvailableNodes").await)
+            .unwrap();
     assert_eq!(
         reply["nodes"].as_array().unwrap().len() as i32,
         server.statistics().await.counts.unwrap().available
@@ -102,7 +164,9 @@ async fn stock_grpcurl_reads_the_reference_the_health_and_5000_nodes() {
     use tonic_reflection::pb::v1alpha::*;
     let list = ServerReflectionRequest {
         host: String::new(),
-        message_request: Some(server_reflection_request::MessageRequest::ListServices(String::new())),
+        message_request: Some(server_reflection_request::MessageRequest::ListServices(
+            String::new(),
+        )),
     };
     let mut old_client =
         server_reflection_client::ServerReflectionClient::new(server.endpoint().connect_lazy());
@@ -129,19 +193,49 @@ async fn kubectls_dumps_give_the_same_answers_as_the_cluster() {
                 "containerRuntimeVersion": "c", "kubeletVersion": "v1.34.3", "operatingSystem": "linux", "architecture": "arm64" } },
     });
     plane.create(&node("a", details)).await;
-    plane.create(&pod("p", "a", merged(cpu("1500m"), gpus(1)), labelled(json!({ "job": "1" })))).await;
-    let live = Server::start(&format!("--kubeconfig={} --managed-label=job", plane.admin_kubeconfig())).await;
+    plane
+        .create(&pod(
+            "p",
+            "a",
+            merged(cpu("1500m"), gpus(1)),
+            labelled(json!({ "job": "1" })),
+        ))
+        .await;
+    let live = Server::start(&format!(
+        "--kubeconfig={} --managed-label=job",
+        plane.admin_kubeconfig()
+    ))
+    .await;
     let node = live.node("a").await;
     assert_eq!(
-        (node.inventory.as_ref().unwrap().kubelet_port, &*node.system_info.as_ref().unwrap().boot_id),
+        (
+            node.inventory.as_ref().unwrap().kubelet_port,
+            &*node.system_info.as_ref().unwrap().boot_id
+        ),
         (10250, "b")
     );
     for format in ["json", "yaml", "kyaml"] {
-        fs::write(plane.path("dump"), plane.kubectl(&format!("get nodes,pods -A -o {format}")).await)
-            .unwrap();
-        let dumped = Server::start(&format!("--from-file={} --managed-label=job", plane.path("dump"))).await;
+        fs::write(
+            plane.path("dump"),
+            plane
+                .kubectl(&format!("get nodes,pods -A -o {format}"))
+                .await,
+        )
+        .unwrap();
+        let dumped = Server::start(&format!(
+            "--from-file={} --managed-label=job",
+            plane.path("dump")
+        ))
+        .await;
         assert_eq!(dumped.node("a").await, node, "{format}");
-        let pods = async |server: &Server| server.client().list_pods(Default::default()).await.unwrap().pods;
+        let pods = async |server: &Server| {
+            server
+                .client()
+                .list_pods(Default::default())
+                .await
+                .unwrap()
+                .pods
+        };
         assert_eq!(pods(&dumped).await, pods(&live).await, "{format}");
     }
 }
@@ -149,12 +243,21 @@ async fn kubectls_dumps_give_the_same_answers_as_the_cluster() {
 fn random_selector(rng: &mut Rng) -> String {
     const KEYS: [&str; 6] = ["zone", "cores", "role", "example.com/gpu", "in", "missing"];
     const VALUES: [&str; 7] = ["a", "b", "", "4", "16", "016", "notin"];
-    const JUNK: [&str; 16] =
-        [",", "(", ")", "!", "=", "==", "!=", ">", " ", " in ", "-", "/", "A.b/", "é", "_", "a"];
+    const JUNK: [&str; 16] = [
+        ",", "(", ")", "!", "=", "==", "!=", ">", " ", " in ", "-", "/", "A.b/", "é", "_", "a",
+    ];
     let requirement = |rng: &mut Rng| {
-        let (key, gap) = (rng.choice(KEYS).unwrap(), rng.choice(["", "", " "]).unwrap());
-        let values: Vec<_> = (0..rng.usize(1..5)).map(|_| rng.choice(VALUES).unwrap()).collect();
-        match rng.choice(["", "!", "=", "==", "!=", ">", "<", "in", "notin", "in"]).unwrap() {
+        let (key, gap) = (
+            rng.choice(KEYS).unwrap(),
+            rng.choice(["", "", " "]).unwrap(),
+        );
+        let values: Vec<_> = (0..rng.usize(1..5))
+            .map(|_| rng.choice(VALUES).unwrap())
+            .collect();
+        match rng
+            .choice(["", "!", "=", "==", "!=", ">", "<", "in", "notin", "in"])
+            .unwrap()
+        {
             operator @ ("" | "!") => format!("{operator}{gap}{key}"),
             operator @ ("in" | "notin") => {
                 format!("{key} {operator}{gap}({})", values.join(&format!(",{gap}")))
@@ -162,7 +265,10 @@ fn random_selector(rng: &mut Rng) -> String {
             operator => format!("{key}{gap}{operator}{gap}{}", values[0]),
         }
     };
-    let mut selector = (0..rng.usize(1..3)).map(|_| requirement(rng)).collect::<Vec<_>>().join(",");
+    let mut selector = (0..rng.usize(1..3))
+        .map(|_| requirement(rng))
+        .collect::<Vec<_>>()
+        .join(",");
     if rng.u8(..3) == 0 {
         selector.insert_str(rng.usize(..=selector.len()), rng.choice(JUNK).unwrap());
     }
@@ -178,10 +284,21 @@ async fn selectors_choose_and_refuse_what_kubectl_does() {
         let labels = keys.filter_map(|key| {
             Some((
                 key,
-                rng.choice([None, None, Some("a"), Some("b"), Some(""), Some("4"), Some("16"), Some("32")])??,
+                rng.choice([
+                    None,
+                    None,
+                    Some("a"),
+                    Some("b"),
+                    Some(""),
+                    Some("4"),
+                    Some("16"),
+                    Some("32"),
+                ])??,
             ))
         });
-        plane.create(&node(&format!("n{index:02}"), labelled(labels.collect()))).await;
+        plane
+            .create(&node(&format!("n{index:02}"), labelled(labels.collect())))
+            .await;
     }
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
     let (long_name, long_value) = ("k".repeat(64), format!("zone={}", "v".repeat(64)));
@@ -197,14 +314,37 @@ async fn selectors_choose_and_refuse_what_kubectl_does() {
     let generated = std::iter::repeat_with(|| random_selector(&mut rng)).take(400);
     let mut refused = 0;
     for selector in edges.into_iter().map(String::from).chain(generated) {
-        let theirs =
-            plane.kubectl_with(&["get", "nodes", "-o=name", &format!("--selector={selector}")], "").await;
-        let theirs = (theirs.code == 0)
-            .then(|| theirs.out.replace("node/", "").split_whitespace().collect::<Vec<_>>().join(" "));
-        let filter = Some(api::NodeFilter { label_selector: selector.clone(), ..Default::default() });
-        let ours = server.client().list_nodes(api::ListNodesRequest { filter, ..Default::default() }).await;
+        let theirs = plane
+            .kubectl_with(
+                &["get", "nodes", "-o=name", &format!("--selector={selector}")],
+                "",
+            )
+            .await;
+        let theirs = (theirs.code == 0).then(|| {
+            theirs
+                .out
+                .replace("node/", "")
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        });
+        let filter = Some(api::NodeFilter {
+            label_selector: selector.clone(),
+            ..Default::default()
+        });
+        let ours = server
+            .client()
+            .list_nodes(api::ListNodesRequest {
+                filter,
+                ..Default::default()
+            })
+            .await;
         let ours = ours.inspect_err(|error| assert_eq!(error.code(), Code::InvalidArgument));
-        assert_eq!(ours.ok().map(|reply| names(&reply.nodes).join(" ")), theirs, "{selector:?}");
+        assert_eq!(
+            ours.ok().map(|reply| names(&reply.nodes).join(" ")),
+            theirs,
+            "{selector:?}"
+        );
         refused += usize::from(theirs.is_none());
     }
     assert!((50..250).contains(&refused), "{refused} were refused");
@@ -214,14 +354,22 @@ async fn selectors_choose_and_refuse_what_kubectl_does() {
 #[ignore = "needs a control plane"]
 async fn a_quota_resource_is_picked_up_when_installed_and_when_removed_and_forbidden_is_neither() {
     let plane = ControlPlane::start().await;
-    plane.account("no-quotas", "--verb=list,watch --resource=nodes,pods").await;
-    let kubeconfig = plane.kubeconfig(&plane.url, json!({ "token": plane.token("no-quotas").await }));
+    plane
+        .account("no-quotas", "--verb=list,watch --resource=nodes,pods")
+        .await;
+    let kubeconfig = plane.kubeconfig(
+        &plane.url,
+        json!({ "token": plane.token("no-quotas").await }),
+    );
     let forbidden = Server::start(&format!("--kubeconfig={kubeconfig}")).await;
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
     let reaches = async |server: &Server, state, count| {
-        let matches = |quota: &api::TenantQuota| (quota.state(), quota.quota_count) == (state, count);
-        eventually(&format!("{state:?}"), async || server.statistics().await.tenant_quota.filter(matches))
-            .await
+        let matches =
+            |quota: &api::TenantQuota| (quota.state(), quota.quota_count) == (state, count);
+        eventually(&format!("{state:?}"), async || {
+            server.statistics().await.tenant_quota.filter(matches)
+        })
+        .await
     };
     reaches(&forbidden, State::Forbidden, 0).await;
     reaches(&server, State::NotInstalled, 0).await;
@@ -230,9 +378,15 @@ async fn a_quota_resource_is_picked_up_when_installed_and_when_removed_and_forbi
     reaches(&server, State::Ok, 0).await;
     let quota = json!({ "apiVersion": "gems.kubegems.io/v1beta1", "kind": "TenantResourceQuota", "metadata": { "name": "a" },
         "spec": { "hard": { "limits.cpu": 2, "requests.memory": "1Ki" } } });
-    plane.kubectl_with(&["create", "-f", "-"], &quota.to_string()).await.ok();
+    plane
+        .kubectl_with(&["create", "-f", "-"], &quota.to_string())
+        .await
+        .ok();
     let totals = reaches(&server, State::Ok, 1).await;
-    assert_eq!((totals.limits["cpu"], totals.requests["memory"]), (2000, 1024));
+    assert_eq!(
+        (totals.limits["cpu"], totals.requests["memory"]),
+        (2000, 1024)
+    );
 
     plane.kubectl("delete -f tests/data/quota-crd.yaml").await;
     reaches(&server, State::NotInstalled, 0).await;

@@ -18,7 +18,10 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
     plane
         .create(&node(
             "a",
-            merged(labelled(armada), tainted(&[("armadaproject.io/reservation", "x", "NoSchedule")])),
+            merged(
+                labelled(armada),
+                tainted(&[("armadaproject.io/reservation", "x", "NoSchedule")]),
+            ),
         ))
         .await;
     plane.kubectl("create serviceaccount executor").await;
@@ -26,19 +29,35 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
     let authority = Authority::new(plane.path("service-ca.crt").into());
     authority.issue(plane.path("secret").as_ref());
 
-    for (folder, expected) in
-        [("base", Null), ("overlays/armada", json!([{ "group": "big", "pool": "cpu" }]))]
-    {
-        plane.kubectl(&format!("apply --warnings-as-errors -k deploy/{folder}")).await;
-        let deployment = plane.get("/apis/apps/v1/namespaces/nodeinfo/deployments/nodeinfo").await;
+    for (folder, expected) in [
+        ("base", Null),
+        (
+            "overlays/armada",
+            json!([{ "group": "big", "pool": "cpu" }]),
+        ),
+    ] {
+        plane
+            .kubectl(&format!("apply --warnings-as-errors -k deploy/{folder}"))
+            .await;
+        let deployment = plane
+            .get("/apis/apps/v1/namespaces/nodeinfo/deployments/nodeinfo")
+            .await;
         let spec = &deployment["spec"]["template"]["spec"];
         // The namespace enforces the restricted level, so this pod is admitted only if it meets it.
         let pod = json!({ "metadata": { "name": "trial" }, "spec": spec });
-        plane.call("POST", "/api/v1/namespaces/nodeinfo/pods?dryRun=All", &pod).await.unwrap();
+        plane
+            .call("POST", "/api/v1/namespaces/nodeinfo/pods?dryRun=All", &pod)
+            .await
+            .unwrap();
 
         let (container, token) = (
             &spec["containers"][0],
-            plane.token(&format!("-n nodeinfo {}", spec["serviceAccountName"].as_str().unwrap())).await,
+            plane
+                .token(&format!(
+                    "-n nodeinfo {}",
+                    spec["serviceAccountName"].as_str().unwrap()
+                ))
+                .await,
         );
         let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
         // Only the addresses and the place of the mounted Secret differ from the pod's.
@@ -50,20 +69,47 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
         let mut command = nodeinfo();
         command
             .args(args.filter(|arg| !arg.contains("listen=")))
-            .env("KUBECONFIG", plane.kubeconfig(&plane.url, json!({ "token": token })));
-        let server =
-            Server::spawn_with(&mut command, format!("127.0.0.1:{}", free_port())).await.ready().await;
+            .env(
+                "KUBECONFIG",
+                plane.kubeconfig(&plane.url, json!({ "token": token })),
+            );
+        let server = Server::spawn_with(&mut command, format!("127.0.0.1:{}", free_port()))
+            .await
+            .ready()
+            .await;
         for probe in ["livenessProbe", "readinessProbe"] {
-            assert_eq!(server.admin(container[probe]["httpGet"]["path"].as_str().unwrap()).await.0, 200);
+            assert_eq!(
+                server
+                    .admin(container[probe]["httpGet"]["path"].as_str().unwrap())
+                    .await
+                    .0,
+                200
+            );
         }
 
-        let header = format!("authorization: Bearer {}", plane.token("executor --audience=nodeinfo").await);
+        let header = format!(
+            "authorization: Bearer {}",
+            plane.token("executor --audience=nodeinfo").await
+        );
         let call = async |method: &str| {
-            let args = ["-H", &header, &server.address, &format!("nodeinfo.v1.NodeInfoService/{method}")];
-            run(tool("grpcurl").arg("-cacert").arg(&authority.file).args(args), "").await
+            let args = [
+                "-H",
+                &header,
+                &server.address,
+                &format!("nodeinfo.v1.NodeInfoService/{method}"),
+            ];
+            run(
+                tool("grpcurl")
+                    .arg("-cacert")
+                    .arg(&authority.file)
+                    .args(args),
+                "",
+            )
+            .await
         };
         let nodes =
-            serde_json::from_str::<Value>(&call("GetAvailableNodes").await.ok()).unwrap()["nodes"].take();
+            serde_json::from_str::<Value>(&call("GetAvailableNodes").await.ok()).unwrap()["nodes"]
+                .take();
         let placed = nodes.as_array().map(|nodes| {
             nodes
                 .iter()
@@ -71,13 +117,26 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
                 .collect::<Value>()
         });
         assert_eq!(placed.unwrap_or_default(), expected);
-        assert!(call("GetClusterStatistics").await.ok().contains("STATE_NOT_INSTALLED"));
+        assert!(
+            call("GetClusterStatistics")
+                .await
+                .ok()
+                .contains("STATE_NOT_INSTALLED")
+        );
         assert!(call("ListPods").await.err.contains("PermissionDenied"));
-        assert!(!server.process.log().contains("WARN"), "{}", server.process.log());
+        assert!(
+            !server.process.log().contains("WARN"),
+            "{}",
+            server.process.log()
+        );
     }
 
-    let rendered: Vec<Value> =
-        serde_saphyr::from_multiple(&plane.kubectl("kustomize deploy/overlays/cert-manager").await).unwrap();
+    let rendered: Vec<Value> = serde_saphyr::from_multiple(
+        &plane
+            .kubectl("kustomize deploy/overlays/cert-manager")
+            .await,
+    )
+    .unwrap();
     let find = |kind: &str| {
         rendered
             .iter()

@@ -36,12 +36,18 @@ async fn behind_proxy() -> (ControlPlane, Proxy, Server) {
 }
 
 async fn stale_because(server: &Server, cause: &str) {
-    until(cause, async || server.snapshot().await.stale_cause.contains(cause)).await;
+    until(cause, async || {
+        server.snapshot().await.stale_cause.contains(cause)
+    })
+    .await;
     until("the log", async || server.process.log().contains(cause)).await;
 }
 
 async fn stale_within(limit: u32, server: &Server) {
-    within(limit * SECOND, "staleness", async || server.snapshot().await.stale.then_some(())).await;
+    within(limit * SECOND, "staleness", async || {
+        server.snapshot().await.stale.then_some(())
+    })
+    .await;
 }
 
 async fn settled(server: &Server) {
@@ -50,11 +56,27 @@ async fn settled(server: &Server) {
 
 async fn refused_because(server: &Server, expected: &str, cause: &str) {
     let refusal = async || server.client().list_nodes(Default::default()).await.err();
-    let error =
-        eventually(cause, async || refusal().await.filter(|error| error.message().contains(cause))).await;
-    assert_eq!((error.code(), &*reason(&error)), (Code::Unavailable, expected));
-    assert_eq!((server.admin("/readyz").await.0, server.admin("/livez").await.0), (503, 200));
-    until("NOT_SERVING", async || health(server).await == ServingStatus::NotServing).await;
+    let error = eventually(cause, async || {
+        refusal()
+            .await
+            .filter(|error| error.message().contains(cause))
+    })
+    .await;
+    assert_eq!(
+        (error.code(), &*reason(&error)),
+        (Code::Unavailable, expected)
+    );
+    assert_eq!(
+        (
+            server.admin("/readyz").await.0,
+            server.admin("/livez").await.0
+        ),
+        (503, 200)
+    );
+    until("NOT_SERVING", async || {
+        health(server).await == ServingStatus::NotServing
+    })
+    .await;
     until("the log", async || server.process.log().contains(cause)).await;
 }
 
@@ -68,7 +90,10 @@ async fn health(server: &Server) -> ServingStatus {
 }
 
 async fn lists(server: &Server, kind: &str) -> f64 {
-    server.metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}")).await.unwrap()
+    server
+        .metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}"))
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -77,11 +102,17 @@ async fn nothing_is_served_until_an_api_server_that_is_down_at_start_comes_up() 
     let mut plane = ControlPlane::prepare().await;
     let server = Server::spawn(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
     refused_because(&server, "NOT_SYNCED", "Connection refused").await;
-    assert_eq!(server.try_node("a").await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(
+        server.try_node("a").await.unwrap_err().code(),
+        Code::Unavailable
+    );
     assert_eq!(server.metric("nodeinfo_pods").await, None);
     plane.start_etcd();
     plane.start_api_server().await;
-    until("SERVING", async || health(&server).await == ServingStatus::Serving).await;
+    until("SERVING", async || {
+        health(&server).await == ServingStatus::Serving
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -89,12 +120,25 @@ async fn nothing_is_served_until_an_api_server_that_is_down_at_start_comes_up() 
 async fn a_forbidden_list_is_never_an_empty_cluster() {
     let plane = small_cluster().await;
     for (allowed, forbidden) in [("nodes", "pods"), ("pods", "nodes")] {
-        plane.account(allowed, &format!("--verb=list,watch --resource={allowed}")).await;
-        let kubeconfig = plane.kubeconfig(&plane.url, json!({ "token": plane.token(allowed).await }));
+        plane
+            .account(allowed, &format!("--verb=list,watch --resource={allowed}"))
+            .await;
+        let kubeconfig =
+            plane.kubeconfig(&plane.url, json!({ "token": plane.token(allowed).await }));
         let server = Server::spawn(&format!("--kubeconfig={kubeconfig}")).await;
         refused_because(&server, "NOT_SYNCED", &format!("answered 403: {forbidden}")).await;
         plane.kubectl(&format!("create clusterrolebinding all-{allowed} --clusterrole=cluster-admin --serviceaccount=default:{allowed}")).await;
-        assert_eq!(server.ready().await.node("a").await.free.unwrap().cpu_millis, 7000);
+        assert_eq!(
+            server
+                .ready()
+                .await
+                .node("a")
+                .await
+                .free
+                .unwrap()
+                .cpu_millis,
+            7000
+        );
     }
 }
 
@@ -102,16 +146,35 @@ async fn a_forbidden_list_is_never_an_empty_cluster() {
 #[ignore = "needs a control plane"]
 async fn a_killed_api_server_is_stale_at_once_then_refused_then_relisted() {
     let mut plane = small_cluster().await;
-    let server =
-        Server::start(&format!("--kubeconfig={} --max-staleness=15s", plane.admin_kubeconfig())).await;
+    let server = Server::start(&format!(
+        "--kubeconfig={} --max-staleness=15s",
+        plane.admin_kubeconfig()
+    ))
+    .await;
     let watch = async |allow_stale| {
-        let request = api::WatchNodeGroupsRequest { allow_stale, groups: vec!["none".into()] };
-        server.stock().watch_node_groups(request).await.unwrap().into_inner()
+        let request = api::WatchNodeGroupsRequest {
+            allow_stale,
+            groups: vec!["none".into()],
+        };
+        server
+            .stock()
+            .watch_node_groups(request)
+            .await
+            .unwrap()
+            .into_inner()
     };
     let (mut strict, mut lenient) = (watch(false).await, watch(true).await);
     plane.api_server = None;
     stale_within(1, &server).await;
-    while !strict.message().await.unwrap().unwrap().snapshot.unwrap().stale {}
+    while !strict
+        .message()
+        .await
+        .unwrap()
+        .unwrap()
+        .snapshot
+        .unwrap()
+        .stale
+    {}
 
     refused_because(&server, "TOO_STALE", "Connection refused").await;
     let ended = loop {
@@ -124,7 +187,16 @@ async fn a_killed_api_server_is_stale_at_once_then_refused_then_relisted() {
 
     plane.start_api_server().await;
     for stale in [true, false] {
-        while lenient.message().await.unwrap().unwrap().snapshot.unwrap().stale != stale {}
+        while lenient
+            .message()
+            .await
+            .unwrap()
+            .unwrap()
+            .snapshot
+            .unwrap()
+            .stale
+            != stale
+        {}
     }
     assert!(lists(&server, "nodes").await >= 2.0 && lists(&server, "pods").await >= 2.0);
 }
@@ -170,7 +242,10 @@ async fn a_restored_etcd_is_listed_afresh() {
     assert_eq!(names(&server.nodes(api::NodeView::Basic).await), ["a"]);
     assert_eq!(server.node("a").await.free.unwrap().cpu_millis, 7000);
     plane.create(&node("b", Null)).await;
-    eventually("a write after the restore", async || server.try_node("b").await.ok()).await;
+    eventually("a write after the restore", async || {
+        server.try_node("b").await.ok()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -187,23 +262,39 @@ async fn a_quiet_cluster_stays_fresh_with_no_relist_and_a_silent_watch_does_not(
     stale_within(30, &server).await;
     proxy.heal();
     settled(&server).await;
-    assert_eq!((server.node("b").await.available, lists(&server, "nodes").await), (true, 1.0));
+    assert_eq!(
+        (
+            server.node("b").await.available,
+            lists(&server, "nodes").await
+        ),
+        (true, 1.0)
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn probes_and_watches_of_one_kind_share_a_connection() {
     let (_plane, proxy, _server) = behind_proxy().await;
-    until("renewals", async || proxy.seen(&["/pods?", "nodeinfo-probe"]).len() >= 3).await;
-    assert_eq!(["/nodes?", "/pods?"].map(|kind| proxy.connections(&[kind]).len()), [1, 1]);
+    until("renewals", async || {
+        proxy.seen(&["/pods?", "nodeinfo-probe"]).len() >= 3
+    })
+    .await;
+    assert_eq!(
+        ["/nodes?", "/pods?"].map(|kind| proxy.connections(&[kind]).len()),
+        [1, 1]
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn an_expired_version_is_relisted_and_only_the_real_differences_are_streamed() {
     let (plane, proxy, server) = behind_proxy().await;
-    let mut stream =
-        server.stock().watch_nodes(api::WatchNodesRequest::default()).await.unwrap().into_inner();
+    let mut stream = server
+        .stock()
+        .watch_nodes(api::WatchNodesRequest::default())
+        .await
+        .unwrap()
+        .into_inner();
     let mut next_change = async || loop {
         let message = stream.message().await.unwrap().unwrap();
         if !message.upserted.is_empty() || !message.removed.is_empty() {
@@ -218,7 +309,12 @@ async fn an_expired_version_is_relisted_and_only_the_real_differences_are_stream
     plane.create(&node("b", Null)).await;
     assert_eq!(next_change().await, ["b=8000"]);
     for (watch, fault, path, change) in [
-        (proxy::NODE_WATCH, proxy::gone_frame(), "/api/v1/nodes/b", "b"),
+        (
+            proxy::NODE_WATCH,
+            proxy::gone_frame(),
+            "/api/v1/nodes/b",
+            "b",
+        ),
         (
             proxy::POD_WATCH,
             Fault::Status(410, "too old resource version"),
@@ -249,8 +345,15 @@ async fn a_version_that_the_api_server_does_not_have_is_never_asked_for_again() 
         Fault::Status(504, "Too large resource version: 9, current: 1"),
     );
     proxy.cut_connections();
-    until("a paged list", async || lists(&server, "nodes").await >= 2.0).await;
-    assert!(!proxy.seen(&["/api/v1/nodes?", "limit=500", "continue="]).is_empty());
+    until("a paged list", async || {
+        lists(&server, "nodes").await >= 2.0
+    })
+    .await;
+    assert!(
+        !proxy
+            .seen(&["/api/v1/nodes?", "limit=500", "continue="])
+            .is_empty()
+    );
     assert_eq!(server.statistics().await.counts.unwrap().total, 521);
 }
 
@@ -259,7 +362,10 @@ async fn a_version_that_the_api_server_does_not_have_is_never_asked_for_again() 
 async fn errors_are_retried_with_backoff_and_their_cause_is_shown_as_plain_text() {
     let (_plane, proxy, server) = behind_proxy().await;
     let cases = [
-        (Fault::Status(500, "etcdserver: leader changed"), "500: etcdserver: leader changed"),
+        (
+            Fault::Status(500, "etcdserver: leader changed"),
+            "500: etcdserver: leader changed",
+        ),
         (Fault::Status(429, "slow down"), "429: slow down"),
         (Fault::Html(502), "502: <html>\\n<h1>Bad \\u{1b}[31mGateway"),
         (Fault::Html(200), "not protobuf: <html>"),
@@ -274,7 +380,11 @@ async fn errors_are_retried_with_backoff_and_their_cause_is_shown_as_plain_text(
             Some(proxy.seen(proxy::NODE_WATCH).split_off(before)).filter(|seen| seen.len() > 3)
         })
         .await;
-        let least = if cause.starts_with("429") { 2 * SECOND } else { SECOND * 2 / 5 };
+        let least = if cause.starts_with("429") {
+            2 * SECOND
+        } else {
+            SECOND * 2 / 5
+        };
         assert!(tries[3] - tries[2] >= least, "{cause}: {tries:?}");
         proxy.heal();
         settled(&server).await;
@@ -287,7 +397,9 @@ async fn errors_are_retried_with_backoff_and_their_cause_is_shown_as_plain_text(
 async fn a_list_or_a_frame_that_is_cut_short_is_never_applied() {
     let plane = small_cluster().await;
     for index in 0..20 {
-        plane.create(&pod(&format!("q{index}"), "a", cpu("100m"), Null)).await;
+        plane
+            .create(&pod(&format!("q{index}"), "a", cpu("100m"), Null))
+            .await;
     }
     let proxy = Proxy::start(&plane).await;
     proxy.inject(proxy::POD_LIST, Fault::CutAfter(5000));
@@ -311,49 +423,77 @@ async fn a_list_or_a_frame_that_is_cut_short_is_never_applied() {
 async fn an_object_that_cannot_be_decoded_stops_no_sync_and_frees_no_room() {
     let plane = small_cluster().await;
     plane.create(&node("b", Null)).await;
-    plane.create(&node("odd", offering(json!({ "cpu": "1234m" })))).await;
+    plane
+        .create(&node("odd", offering(json!({ "cpu": "1234m" }))))
+        .await;
     plane.create(&pod("listed", "a", cpu("1234m"), Null)).await;
     let proxy = Proxy::start(&plane).await;
     proxy.inject(proxy::ANY, Fault::Replace(b"1234m", b"12\xff4m"));
     let server = Server::start(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
     plane.create(&pod("watched", "a", cpu("1234m"), Null)).await;
-    until("all three", async || server.snapshot().await.unreadable_objects == 3).await;
+    until("all three", async || {
+        server.snapshot().await.unreadable_objects == 3
+    })
+    .await;
 
     let a = server.node("a").await;
     assert_eq!((a.unreadable_pods, a.free), (2, Some(Default::default())));
-    assert_eq!(server.node("odd").await.unavailable_reasons[0].kind(), Kind::Unreadable);
+    assert_eq!(
+        server.node("odd").await.unavailable_reasons[0].kind(),
+        Kind::Unreadable
+    );
     let fit = server.fit(&pod("new", "", cpu("1"), Null), &[]).await;
     assert_eq!(
-        (fit.replicas, fit.rejections[0].kind(), fit.rejections[0].node_count),
+        (
+            fit.replicas,
+            fit.rejections[0].kind(),
+            fit.rejections[0].node_count
+        ),
         (8, api::rejection::Kind::Unreadable, 2)
     );
     assert!(server.process.log().contains("\"listed\""));
 
     for name in ["listed", "watched"] {
-        plane.delete(&format!("/api/v1/namespaces/default/pods/{name}")).await;
+        plane
+            .delete(&format!("/api/v1/namespaces/default/pods/{name}"))
+            .await;
     }
-    until("the room", async || server.node("a").await.free.unwrap().cpu_millis == 7000).await;
+    until("the room", async || {
+        server.node("a").await.free.unwrap().cpu_millis == 7000
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn a_rotated_token_is_picked_up_after_a_401() {
     let plane = small_cluster().await;
-    plane.account("old", "--verb=list,watch --resource=nodes,pods").await;
+    plane
+        .account("old", "--verb=list,watch --resource=nodes,pods")
+        .await;
     fs::write(plane.path("token"), plane.token("old").await).unwrap();
     let kubeconfig = plane.kubeconfig(&plane.url, json!({ "tokenFile": plane.path("token") }));
     let server = Server::start(&format!("--kubeconfig={kubeconfig}")).await;
     plane.kubectl("delete serviceaccount old").await;
     stale_because(&server, "401: Unauthorized").await;
     fs::write(plane.path("token"), "admin").unwrap();
-    within(30 * SECOND, "freshness", async || (!server.snapshot().await.stale).then_some(())).await;
+    within(30 * SECOND, "freshness", async || {
+        (!server.snapshot().await.stale).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn after_an_upgrade_that_breaks_no_watch_pods_are_counted_again_by_the_new_rules() {
     let (_plane, proxy, server) = behind_proxy().await;
-    let unchecked = async || server.fit(&pod("new", "", gpus(1), Null), &[]).await.unchecked.len();
+    let unchecked = async || {
+        server
+            .fit(&pod("new", "", gpus(1), Null), &[])
+            .await
+            .unchecked
+            .len()
+    };
     assert_eq!(unchecked().await, 0);
     proxy.inject(&["/version"], Fault::Replace(b"v1.34", b"v1.36"));
     until("a relist", async || lists(&server, "pods").await == 2.0).await;

@@ -11,9 +11,19 @@ const RULES: &str = "deploy/monitoring/alerts.yaml";
 fn dashboard_queries() -> Vec<String> {
     let dashboard: Value =
         serde_json::from_str(include_str!("../../deploy/monitoring/dashboard.json")).unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")).collect()
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    targets
+        .map(|target| {
+            target["expr"]
+                .as_str()
+                .unwrap()
+                .replace("$__rate_interval", "1m")
+        })
+        .collect()
 }
 
 async fn called_server() -> Server {
@@ -32,10 +42,22 @@ async fn called_server() -> Server {
 async fn metrics_give_figures_by_group_and_name_no_node_or_pod() {
     let server = called_server().await;
     for (series, value) in [
-        (r#"nodeinfo_group_resources{figure="free",group="a\"b\nc",resource="cpu"}"#, 6.5),
-        (r#"nodeinfo_group_nodes{group="a\"b\nc",state="available"}"#, 1.0),
-        (r#"nodeinfo_rpcs_total{code="NotFound",method="GetNode"}"#, 1.0),
-        (r#"nodeinfo_rpc_duration_seconds_count{method="GetNode"}"#, 2.0),
+        (
+            r#"nodeinfo_group_resources{figure="free",group="a\"b\nc",resource="cpu"}"#,
+            6.5,
+        ),
+        (
+            r#"nodeinfo_group_nodes{group="a\"b\nc",state="available"}"#,
+            1.0,
+        ),
+        (
+            r#"nodeinfo_rpcs_total{code="NotFound",method="GetNode"}"#,
+            1.0,
+        ),
+        (
+            r#"nodeinfo_rpc_duration_seconds_count{method="GetNode"}"#,
+            2.0,
+        ),
     ] {
         assert_eq!(server.metric(series).await, Some(value), "{series}");
     }
@@ -55,7 +77,12 @@ async fn the_series_of_a_vanished_group_go_away() {
     let server = Server::start("--demo --demo-nodes=1 --demo-rate=500").await;
     for present in [true, false] {
         until("the group", async || {
-            server.admin("/metrics").await.1.contains("example.com/reserved") == present
+            server
+                .admin("/metrics")
+                .await
+                .1
+                .contains("example.com/reserved")
+                == present
         })
         .await;
     }
@@ -71,8 +98,9 @@ async fn every_metric_that_a_rule_a_panel_or_the_manual_names_exists() {
     ]
     .join(" ");
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let named: BTreeSet<_> =
-        words.filter(|word| word.starts_with("nodeinfo_") || word.starts_with("process_")).collect();
+    let named: BTreeSet<_> = words
+        .filter(|word| word.starts_with("nodeinfo_") || word.starts_with("process_"))
+        .collect();
     assert!(named.len() > 15);
     for name in named {
         let is_exposed =
@@ -85,15 +113,29 @@ async fn every_metric_that_a_rule_a_panel_or_the_manual_names_exists() {
 #[ignore = "needs promtool"]
 async fn promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries() {
     let server = called_server().await;
-    run(Command::new("promtool").args(["check", "metrics"]), &server.admin("/metrics").await.1).await.ok();
+    run(
+        Command::new("promtool").args(["check", "metrics"]),
+        &server.admin("/metrics").await.1,
+    )
+    .await
+    .ok();
     let as_rule = |(index, query)| json!({ "record": format!("panel:{index}"), "expr": query });
-    let rules: Value = dashboard_queries().into_iter().enumerate().map(as_rule).collect();
+    let rules: Value = dashboard_queries()
+        .into_iter()
+        .enumerate()
+        .map(as_rule)
+        .collect();
     fs::write(
         server.path("panels.json"),
         json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string(),
     )
     .unwrap();
-    run(Command::new("promtool").args(["check", "rules", RULES]).arg(server.path("panels.json")), "")
-        .await
-        .ok();
+    run(
+        Command::new("promtool")
+            .args(["check", "rules", RULES])
+            .arg(server.path("panels.json")),
+        "",
+    )
+    .await
+    .ok();
 }

@@ -8,7 +8,12 @@ use crate::support::{
 };
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
-const TAINTS: [&str; 4] = ["team", "gpu", "node.kubernetes.io/not-ready", "node.kubernetes.io/unschedulable"];
+const TAINTS: [&str; 4] = [
+    "team",
+    "gpu",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unschedulable",
+];
 
 struct Dice(Rng);
 
@@ -19,7 +24,11 @@ impl Dice {
 
     /// `make`'s value one time in `odds`, and otherwise null.
     fn maybe(&mut self, odds: u8, make: impl FnOnce(&mut Self) -> Value) -> Value {
-        if self.0.u8(..odds) == 0 { make(self) } else { Null }
+        if self.0.u8(..odds) == 0 {
+            make(self)
+        } else {
+            Null
+        }
     }
 
     fn some(
@@ -27,7 +36,9 @@ impl Dice {
         counts: std::ops::Range<usize>,
         mut make: impl FnMut(&mut Self, usize) -> Value,
     ) -> Value {
-        (0..self.0.usize(counts)).map(|index| make(self, index)).collect()
+        (0..self.0.usize(counts))
+            .map(|index| make(self, index))
+            .collect()
     }
 
     fn node(&mut self, name: &str) -> Value {
@@ -37,9 +48,14 @@ impl Dice {
         });
         let labels = json!({ "zone": self.pick(&["a", "a", "b"]), "cores": self.pick(&["4", "16", "many"]) });
         let taint = |dice: &mut Self| json!([{ "key": dice.pick(&TAINTS), "value": dice.pick(&["", "x"]), "effect": dice.pick(&EFFECTS) }]);
-        let spec =
-            json!({ "taints": self.maybe(3, taint), "unschedulable": self.maybe(10, |_| true.into()) });
-        node(name, merged(offering(size), json!({ "metadata": { "labels": labels }, "spec": spec })))
+        let spec = json!({ "taints": self.maybe(3, taint), "unschedulable": self.maybe(10, |_| true.into()) });
+        node(
+            name,
+            merged(
+                offering(size),
+                json!({ "metadata": { "labels": labels }, "spec": spec }),
+            ),
+        )
     }
 
     fn container(&mut self, name: String, port: usize) -> Value {
@@ -84,16 +100,22 @@ impl Dice {
             }
             _ => json!({ "key": dice.pick(&TAINTS), "value": dice.pick(&["", "x"]) }),
         };
-        let expression =
-            |dice: &mut Self, _| match dice.pick(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]) {
-                operator @ ("In" | "NotIn") => {
-                    json!({ "key": "zone", "operator": operator, "values": [dice.pick(&["a", "b"]), "c"] })
-                }
-                operator @ ("Gt" | "Lt") => {
-                    json!({ "key": "cores", "operator": operator, "values": [dice.pick(&["2", "16", "99"])] })
-                }
-                operator => json!({ "key": dice.pick(&["zone", "missing"]), "operator": operator }),
-            };
+        let expression = |dice: &mut Self, _| match dice.pick(&[
+            "In",
+            "NotIn",
+            "Exists",
+            "DoesNotExist",
+            "Gt",
+            "Lt",
+        ]) {
+            operator @ ("In" | "NotIn") => {
+                json!({ "key": "zone", "operator": operator, "values": [dice.pick(&["a", "b"]), "c"] })
+            }
+            operator @ ("Gt" | "Lt") => {
+                json!({ "key": "cores", "operator": operator, "values": [dice.pick(&["2", "16", "99"])] })
+            }
+            operator => json!({ "key": dice.pick(&["zone", "missing"]), "operator": operator }),
+        };
         let term = |dice: &mut Self, _| {
             let by_name = |dice: &mut Self| json!([{ "key": "metadata.name", "operator": dice.pick(&["In", "In", "NotIn"]), "values": [node] }]);
             json!({ "matchExpressions": dice.some(0..3, expression), "matchFields": dice.maybe(4, by_name) })
@@ -112,9 +134,20 @@ impl Dice {
 
 fn pod_with(name: &str, mut spec: Value) -> Value {
     fn drop_nulls(value: &mut Value) {
-        value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
-        value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(drop_nulls);
-        value.as_array_mut().into_iter().flatten().for_each(drop_nulls);
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, field| !field.is_null()));
+        value
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|fields| fields.values_mut())
+            .for_each(drop_nulls);
+        value
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .for_each(drop_nulls);
     }
     drop_nulls(&mut spec);
     json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec })
@@ -124,9 +157,12 @@ fn pod_with(name: &str, mut spec: Value) -> Value {
 async fn is_bound(plane: &ControlPlane, name: &str, spec: &Value) -> bool {
     plane.create(&pod_with(name, spec.clone())).await;
     eventually("a verdict", async || {
-        let pod = plane.get(&format!("/api/v1/namespaces/default/pods/{name}")).await;
-        let condition =
-            pod["status"]["conditions"].get(0).filter(|condition| condition["reason"] != "SchedulerError")?;
+        let pod = plane
+            .get(&format!("/api/v1/namespaces/default/pods/{name}"))
+            .await;
+        let condition = pod["status"]["conditions"]
+            .get(0)
+            .filter(|condition| condition["reason"] != "SchedulerError")?;
         Some(condition["status"] == "True")
     })
     .await
@@ -138,11 +174,18 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
     let mut plane = ControlPlane::start().await;
     plane.start_scheduler().await;
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
-    let (rounds, mut counts) =
-        (size_from_env("FIT_ROUNDS", 40), std::collections::BTreeMap::<_, usize>::new());
+    let (rounds, mut counts) = (
+        size_from_env("FIT_ROUNDS", 40),
+        std::collections::BTreeMap::<_, usize>::new(),
+    );
     for seed in 0..rounds {
         let (mut dice, name) = (Dice(Rng::with_seed(seed as u64)), format!("n{seed}"));
-        plane.create(&merged(dice.node(&name), labelled(json!({ "round": name })))).await;
+        plane
+            .create(&merged(
+                dice.node(&name),
+                labelled(json!({ "round": name })),
+            ))
+            .await;
         let residents = dice.0.usize(..3);
         for index in 0..residents {
             plane
@@ -155,20 +198,46 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
         // Only a scheduler that has seen the node can bind this pod, and by then it has seen the earlier pods too.
         let here = json!({ "nodeSelector": { "round": name } });
         let marker = json!({ "containers": [{ "name": "c", "image": "pause" }], "tolerations": [{ "operator": "Exists" }] });
-        plane.create(&pod_with(&format!("{name}-marker"), merged(marker, here.clone()))).await;
-        let pods_on_node = async || Some(server.try_node(&name).await.ok()?.requested?.pods as usize);
-        until("the node to settle", async || pods_on_node().await == Some(residents + 1)).await;
+        plane
+            .create(&pod_with(
+                &format!("{name}-marker"),
+                merged(marker, here.clone()),
+            ))
+            .await;
+        let pods_on_node =
+            async || Some(server.try_node(&name).await.ok()?.requested?.pods as usize);
+        until("the node to settle", async || {
+            pods_on_node().await == Some(residents + 1)
+        })
+        .await;
 
         let spec = merged(dice.candidate(&name), here);
-        let (ours, mut theirs) = (server.fit(&pod_with("new", spec.clone()), &[]).await.replicas, 0);
+        let (ours, mut theirs) = (
+            server
+                .fit(&pod_with("new", spec.clone()), &[])
+                .await
+                .replicas,
+            0,
+        );
         while is_bound(&plane, &format!("{name}-{theirs}"), &spec).await {
             theirs += 1;
         }
         assert_eq!(ours, theirs, "seed {seed}: {spec}");
-        assert_eq!(server.fit(&pod_with("new", spec.clone()), &[]).await.unchecked, [""; 0]);
-        plane.delete(&format!("/api/v1/namespaces/default/pods/{name}-{theirs}")).await;
+        assert_eq!(
+            server
+                .fit(&pod_with("new", spec.clone()), &[])
+                .await
+                .unchecked,
+            [""; 0]
+        );
+        plane
+            .delete(&format!("/api/v1/namespaces/default/pods/{name}-{theirs}"))
+            .await;
         *counts.entry(theirs).or_default() += 1;
     }
     println!("rounds by the number of copies bound: {counts:?}");
-    assert!(counts.len() >= 4 && counts[&0] < rounds * 2 / 3, "the inputs are too alike: {counts:?}");
+    assert!(
+        counts.len() >= 4 && counts[&0] < rounds * 2 / 3,
+        "the inputs are too alike: {counts:?}"
+    );
 }

@@ -29,13 +29,19 @@ type Ticks = RefCell<Vec<Instant>>;
 /// Writes fail while the control plane is down, and that is part of the soak.
 async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
     let call = async |method, path: &str, body: Value| {
-        tokio::time::timeout(2 * SECOND, crate::support::control_plane::call(&client, method, path, &body))
-            .await
-            .is_ok_and(|reply| reply.is_ok())
+        tokio::time::timeout(
+            2 * SECOND,
+            crate::support::control_plane::call(&client, method, path, &body),
+        )
+        .await
+        .is_ok_and(|reply| reply.is_ok())
     };
     loop {
         let (node_name, pod_name) = (format!("n{}", rng.u8(..25)), format!("p{}", rng.u8(..100)));
-        let (node_path, pod_path) = (format!("/api/v1/nodes/{node_name}"), format!("{PODS}/{pod_name}"));
+        let (node_path, pod_path) = (
+            format!("/api/v1/nodes/{node_name}"),
+            format!("{PODS}/{pod_name}"),
+        );
         match rng.u8(..12) {
             0 | 1 => call("POST", "/api/v1/nodes", node(&node_name, Null)).await,
             2 => call("DELETE", &node_path, json!({})).await,
@@ -48,8 +54,12 @@ async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
                 .await
             }
             4 => {
-                call("PATCH", &node_path, json!({ "spec": { "unschedulable": rng.bool(), "taints": null } }))
-                    .await
+                call(
+                    "PATCH",
+                    &node_path,
+                    json!({ "spec": { "unschedulable": rng.bool(), "taints": null } }),
+                )
+                .await
             }
             5 => {
                 call(
@@ -60,16 +70,35 @@ async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
                 .await
             }
             6 | 7 => {
-                call("DELETE", &pod_path, json!({ "gracePeriodSeconds": rng.choice([0, 0, 600]) })).await
+                call(
+                    "DELETE",
+                    &pod_path,
+                    json!({ "gracePeriodSeconds": rng.choice([0, 0, 600]) }),
+                )
+                .await
             }
             _ => {
-                call("POST", PODS, pod(&pod_name, &node_name, cpu(&format!("{}m", rng.u16(..2000))), Null))
-                    .await
+                call(
+                    "POST",
+                    PODS,
+                    pod(
+                        &pod_name,
+                        &node_name,
+                        cpu(&format!("{}m", rng.u16(..2000))),
+                        Null,
+                    ),
+                )
+                .await
             }
         };
         let count = ticks.borrow().len().to_string();
         let image = json!({ "spec": { "containers": [{ "name": "main", "image": count }] } });
-        let ticked = call("PATCH", "/api/v1/nodes/clock", labelled(json!({ "count": count }))).await;
+        let ticked = call(
+            "PATCH",
+            "/api/v1/nodes/clock",
+            labelled(json!({ "count": count })),
+        )
+        .await;
         if ticked && call("PATCH", &format!("{PODS}/clock"), image).await {
             ticks.borrow_mut().push(Instant::now());
         }
@@ -78,36 +107,67 @@ async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
 }
 
 /// Fails on a fresh reply that lacks a write made more than 30 s before it was asked for.
-async fn check_freshness(server: &Server, mirror: &Mirror<api::Node>, ticks: &Ticks, worst: &Cell<Duration>) {
+async fn check_freshness(
+    server: &Server,
+    mirror: &Mirror<api::Node>,
+    ticks: &Ticks,
+    worst: &Cell<Duration>,
+) {
     let client = server.client();
     loop {
         let asked = Instant::now();
         let check = |is_stale: bool, count: &str| {
-            let first_missing =
-                ticks.borrow().get(count.parse().map_or(0, |count: usize| count + 1)).copied();
+            let first_missing = ticks
+                .borrow()
+                .get(count.parse().map_or(0, |count: usize| count + 1))
+                .copied();
             let behind = first_missing
                 .filter(|_| !is_stale)
                 .map_or(Duration::ZERO, |at| asked.saturating_duration_since(at));
             assert!(behind <= PROMISE, "a fresh reply was {behind:?} behind");
             worst.set(worst.get().max(behind));
         };
-        let node =
-            client.get_node(api::GetNodeRequest { name: "clock".into(), allow_stale: true }).await.unwrap();
-        check(node.snapshot.unwrap().stale, &node.node.unwrap().labels["count"]);
-        let pods = client
-            .list_pods(api::ListPodsRequest { name: "clock".into(), allow_stale: true, ..Default::default() })
+        let node = client
+            .get_node(api::GetNodeRequest {
+                name: "clock".into(),
+                allow_stale: true,
+            })
             .await
             .unwrap();
-        check(pods.snapshot.unwrap().stale, &pods.pods[0].containers[0].image);
+        check(
+            node.snapshot.unwrap().stale,
+            &node.node.unwrap().labels["count"],
+        );
+        let pods = client
+            .list_pods(api::ListPodsRequest {
+                name: "clock".into(),
+                allow_stale: true,
+                ..Default::default()
+            })
+            .await
+            .unwrap();
+        check(
+            pods.snapshot.unwrap().stale,
+            &pods.pods[0].containers[0].image,
+        );
         let picture = mirror.picture();
-        check(picture.is_stale(), &picture.get("clock").unwrap().labels["count"]);
+        check(
+            picture.is_stale(),
+            &picture.get("clock").unwrap().labels["count"],
+        );
         sleep(SECOND / 10).await;
     }
 }
 
 async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, index: usize) {
     let requests = rng
-        .choice([proxy::ANY, proxy::NODE_WATCH, proxy::POD_WATCH, proxy::NODE_LIST, proxy::POD_LIST])
+        .choice([
+            proxy::ANY,
+            proxy::NODE_WATCH,
+            proxy::POD_WATCH,
+            proxy::NODE_LIST,
+            proxy::POD_LIST,
+        ])
         .unwrap();
     let watch = rng.choice([proxy::NODE_WATCH, proxy::POD_WATCH]).unwrap();
     let length = SECOND.mul_f64(0.2 + 3.0 * rng.f64());
@@ -122,7 +182,9 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
             plane.start_api_server().await;
         }
         2 | 3 => {
-            let frozen = [&plane.api_server, &plane.etcd][index % 2].as_ref().unwrap();
+            let frozen = [&plane.api_server, &plane.etcd][index % 2]
+                .as_ref()
+                .unwrap();
             frozen.signal(Signal::STOP);
             sleep(3 * length).await;
             frozen.signal(Signal::CONT);
@@ -133,9 +195,13 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
                 5 => (watch, Fault::Body(vec![0xff; 8])),
                 6 => (requests, Fault::Html(rng.choice([200, 502]).unwrap())),
                 7 | 8 => (requests, Fault::CutAfter(rng.usize(..4000))),
-                _ => {
-                    (requests, Fault::Status(rng.choice([401, 403, 410, 429, 500, 503]).unwrap(), "injected"))
-                }
+                _ => (
+                    requests,
+                    Fault::Status(
+                        rng.choice([401, 403, 410, 429, 500, 503]).unwrap(),
+                        "injected",
+                    ),
+                ),
             };
             proxy.inject(requests, fault);
             proxy.cut_connections();
@@ -148,17 +214,30 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_to_a_fresh_list() {
-    let (faults, mut rng) =
-        (size_from_env("SOAK_FAULTS", 12), Rng::with_seed(size_from_env("SOAK_SEED", 1) as u64));
+    let (faults, mut rng) = (
+        size_from_env("SOAK_FAULTS", 12),
+        Rng::with_seed(size_from_env("SOAK_SEED", 1) as u64),
+    );
     let mut plane = ControlPlane::start().await;
-    plane.create(&node("clock", labelled(json!({ "count": "none" })))).await;
+    plane
+        .create(&node("clock", labelled(json!({ "count": "none" }))))
+        .await;
     plane.create(&pod("clock", "clock", Null, Null)).await;
     let proxy = Proxy::start(&plane).await;
-    let server =
-        Server::start(&format!("--kubeconfig={} --tolerate=a,b --max-staleness=20s", proxy.kubeconfig)).await;
-    let full = api::WatchNodesRequest { view: api::NodeView::Full.into(), ..Default::default() };
+    let server = Server::start(&format!(
+        "--kubeconfig={} --tolerate=a,b --max-staleness=20s",
+        proxy.kubeconfig
+    ))
+    .await;
+    let full = api::WatchNodesRequest {
+        view: api::NodeView::Full.into(),
+        ..Default::default()
+    };
     let mut mirrors = [false, true].map(|allow_stale| {
-        server.client().mirror_nodes(api::WatchNodesRequest { allow_stale, ..full.clone() })
+        server.client().mirror_nodes(api::WatchNodesRequest {
+            allow_stale,
+            ..full.clone()
+        })
     });
     let groups = server.client().mirror_groups(Default::default());
     mirrors[0].fresh().await.unwrap();
@@ -186,13 +265,31 @@ async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_
 
     // The reference comes by way of kubectl, so it shares none of the list and watch code.
     until("the server to agree with a fresh list", async || {
-        std::fs::write(plane.path("dump"), plane.kubectl("get nodes,pods -A -o json").await).unwrap();
-        let reference = Server::start(&format!("--from-file={} --tolerate=a,b", plane.path("dump"))).await;
+        std::fs::write(
+            plane.path("dump"),
+            plane.kubectl("get nodes,pods -A -o json").await,
+        )
+        .unwrap();
+        let reference = Server::start(&format!(
+            "--from-file={} --tolerate=a,b",
+            plane.path("dump")
+        ))
+        .await;
         let pods = async |server: &Server| {
-            server.client().list_pods(Default::default()).await.ok().map(|reply| reply.pods)
+            server
+                .client()
+                .list_pods(Default::default())
+                .await
+                .ok()
+                .map(|reply| reply.pods)
         };
         let nodes = reference.nodes(api::NodeView::Full).await;
-        let listed = reference.client().mirror_groups(Default::default()).fresh().await.unwrap();
+        let listed = reference
+            .client()
+            .mirror_groups(Default::default())
+            .fresh()
+            .await
+            .unwrap();
         assert!(nodes.len() > 5);
         !server.snapshot().await.stale
             && pods(&server).await == pods(&reference).await

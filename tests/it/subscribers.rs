@@ -17,13 +17,28 @@ use crate::support::{
 
 /// A stream of FULL nodes behind a small flow-control window.
 pub async fn never_reading(server: &Server) -> Streaming<api::WatchNodesResponse> {
-    let channel = server.endpoint().initial_stream_window_size(1 << 16).connect().await.unwrap();
-    let request = api::WatchNodesRequest { view: api::NodeView::Full.into(), ..Default::default() };
-    NodeInfoServiceClient::new(channel).watch_nodes(request).await.unwrap().into_inner()
+    let channel = server
+        .endpoint()
+        .initial_stream_window_size(1 << 16)
+        .connect()
+        .await
+        .unwrap();
+    let request = api::WatchNodesRequest {
+        view: api::NodeView::Full.into(),
+        ..Default::default()
+    };
+    NodeInfoServiceClient::new(channel)
+        .watch_nodes(request)
+        .await
+        .unwrap()
+        .into_inner()
 }
 
 async fn streams_reach(server: &Server, count: f64) {
-    until(&format!("{count} streams"), async || server.metric("nodeinfo_streams").await == Some(count)).await;
+    until(&format!("{count} streams"), async || {
+        server.metric("nodeinfo_streams").await == Some(count)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -40,23 +55,43 @@ async fn one_that_never_reads_is_dropped_one_that_is_slow_skips_and_neither_hold
             slow_revisions.extend(message.complete.then(|| message.snapshot.unwrap().revision));
         }
         let latest = server.snapshot().await.revision;
-        until("the healthy one", async || healthy.picture().snapshot().unwrap().revision >= latest).await;
-        assert_eq!(server.metric("nodeinfo_streams").await.map(|open| open >= 2.0), Some(true));
+        until("the healthy one", async || {
+            healthy.picture().snapshot().unwrap().revision >= latest
+        })
+        .await;
+        assert_eq!(
+            server
+                .metric("nodeinfo_streams")
+                .await
+                .map(|open| open >= 2.0),
+            Some(true)
+        );
         tokio::time::sleep(SECOND / 10).await;
     }
-    assert!(slow_revisions.windows(2).any(|pair| pair[1] > pair[0] + 100), "{slow_revisions:?}");
+    assert!(
+        slow_revisions
+            .windows(2)
+            .any(|pair| pair[1] > pair[0] + 100),
+        "{slow_revisions:?}"
+    );
     let error = loop {
         if let Err(error) = stuck.message().await {
             break error;
         }
     };
-    assert_eq!((error.code(), &*reason(&error)), (Code::ResourceExhausted, "SLOW_SUBSCRIBER"));
+    assert_eq!(
+        (error.code(), &*reason(&error)),
+        (Code::ResourceExhausted, "SLOW_SUBSCRIBER")
+    );
     streams_reach(&server, 2.0).await;
     assert!(!healthy.picture().is_stale());
 }
 
 async fn watcher(server: &Server) -> Process {
-    let watcher = Process::spawn(nodeinfo().args(["watch", "-s", &server.address]), server.path("watch.log"));
+    let watcher = Process::spawn(
+        nodeinfo().args(["watch", "-s", &server.address]),
+        server.path("watch.log"),
+    );
     streams_reach(server, 1.0).await;
     watcher
 }
@@ -71,7 +106,10 @@ async fn one_that_vanishes_frees_its_place() {
 async fn subscribed(
     mut client: NodeInfoServiceClient<tonic::transport::Channel>,
 ) -> Result<impl Sized, tonic::Status> {
-    let mut stream = client.watch_node_groups(api::WatchNodeGroupsRequest::default()).await?.into_inner();
+    let mut stream = client
+        .watch_node_groups(api::WatchNodeGroupsRequest::default())
+        .await?
+        .into_inner();
     assert!(stream.message().await?.unwrap().reset);
     Ok((client, stream))
 }
@@ -81,13 +119,20 @@ async fn subscribed(
 async fn ten_thousand_connect_at_once_and_past_twenty_thousand_streams_are_refused() {
     assert!(rlimit::increase_nofile_limit(1 << 20).unwrap() > 11_000);
     let server = Server::start("--demo --demo-nodes=4 --demo-rate=0").await;
-    let connections = try_join_all((0..10_000).map(|_| subscribed(server.stock()))).await.unwrap();
+    let connections = try_join_all((0..10_000).map(|_| subscribed(server.stock())))
+        .await
+        .unwrap();
     let shared = server.stock();
     let mut outcomes = join_all((0..10_001).map(|_| subscribed(shared.clone()))).await;
-    let refused: Vec<_> =
-        outcomes.extract_if(.., |outcome| outcome.is_err()).filter_map(Result::err).collect();
+    let refused: Vec<_> = outcomes
+        .extract_if(.., |outcome| outcome.is_err())
+        .filter_map(Result::err)
+        .collect();
     assert_eq!(
-        refused.iter().map(|error| (error.code(), reason(error))).collect::<Vec<_>>(),
+        refused
+            .iter()
+            .map(|error| (error.code(), reason(error)))
+            .collect::<Vec<_>>(),
         [(Code::ResourceExhausted, "TOO_MANY_STREAMS".into())]
     );
     assert_eq!(server.nodes(api::NodeView::Basic).await.len(), 4);
@@ -107,39 +152,75 @@ async fn out_of_file_descriptors_new_connections_wait_and_all_else_works() {
         "serve",
         "--demo",
     ]);
-    let server = Server::spawn_with(&mut limited, format!("127.0.0.1:{}", free_port())).await.ready().await;
+    let server = Server::spawn_with(&mut limited, format!("127.0.0.1:{}", free_port()))
+        .await
+        .ready()
+        .await;
     let established = server.client();
     established.list_nodes(Default::default()).await.unwrap();
 
-    let flood = try_join_all((0..200).map(|_| TcpStream::connect(&server.address))).await.unwrap();
-    until("the warning", async || server.process.log().contains("raise the limit on open files")).await;
+    let flood = try_join_all((0..200).map(|_| TcpStream::connect(&server.address)))
+        .await
+        .unwrap();
+    until("the warning", async || {
+        server
+            .process
+            .log()
+            .contains("raise the limit on open files")
+    })
+    .await;
     assert!(server.is_ready().await);
     established.list_nodes(Default::default()).await.unwrap();
     drop(flood);
-    server.client().list_nodes(Default::default()).await.unwrap();
+    server
+        .client()
+        .list_nodes(Default::default())
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn replies_that_are_never_read_take_bounded_memory_and_make_way_for_others() {
     let server = Server::start("--demo --demo-nodes=2000 --demo-pods=0 --demo-rate=0").await;
-    let request = api::GetAvailableNodesRequest { view: api::NodeView::Full.into(), ..Default::default() };
+    let request = api::GetAvailableNodesRequest {
+        view: api::NodeView::Full.into(),
+        ..Default::default()
+    };
     let channel = server.endpoint().connect().await.unwrap();
     // Called as streams, so that the replies are left unread. Together they are about 2 GB.
     let unread = (0..1000).map(|_| {
-        let (mut grpc, request) = (tonic::client::Grpc::new(channel.clone()), Request::new(request.clone()));
+        let (mut grpc, request) = (
+            tonic::client::Grpc::new(channel.clone()),
+            Request::new(request.clone()),
+        );
         tokio::spawn(async move {
-            let path = "/nodeinfo.v1.NodeInfoService/GetAvailableNodes".parse().unwrap();
+            let path = "/nodeinfo.v1.NodeInfoService/GetAvailableNodes"
+                .parse()
+                .unwrap();
             grpc.ready().await.unwrap();
-            grpc.server_streaming(request, path, ProstCodec::<_, ()>::default()).await
+            grpc.server_streaming(request, path, ProstCodec::<_, ()>::default())
+                .await
         })
     });
     let _unread: Vec<_> = unread.collect();
     until("the hang-up", async || {
         server.node("general-0000").await;
-        server.process.log().contains("unread replies held up others")
+        server
+            .process
+            .log()
+            .contains("unread replies held up others")
     })
     .await;
-    assert!(server.client().get_available_nodes(request).await.unwrap().nodes.len() > 1900);
+    assert!(
+        server
+            .client()
+            .get_available_nodes(request)
+            .await
+            .unwrap()
+            .nodes
+            .len()
+            > 1900
+    );
     assert!(server.process.memory_bytes("VmHWM") < 400 << 20);
 }
 
@@ -152,5 +233,8 @@ async fn a_silent_subscriber_and_a_connection_that_makes_no_call_are_closed() {
     let frozen = watcher(&server).await;
     frozen.signal(Signal::STOP);
     streams_reach(&server, 0.0).await;
-    until("no connections", async || server.metric("nodeinfo_connections").await == Some(0.0)).await;
+    until("no connections", async || {
+        server.metric("nodeinfo_connections").await == Some(0.0)
+    })
+    .await;
 }

@@ -12,8 +12,11 @@ async fn call(
     identity: Option<&[String; 2]>,
 ) -> anyhow::Result<Client> {
     let identity = identity.map(|[cert, key]| (cert.into(), key.into()));
-    let options =
-        Options { certificate_authority: Some(trusted.file.clone()), identity, ..Default::default() };
+    let options = Options {
+        certificate_authority: Some(trusted.file.clone()),
+        identity,
+        ..Default::default()
+    };
     let client = Client::connect_with(&server.address, options).await?;
     client.list_nodes(Default::default()).await?;
     Ok(client)
@@ -37,9 +40,11 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
     ["tls.crt", "tls.key"]
         .iter()
         .for_each(|name| symlink(format!("..data/{name}"), folder.join(name)).unwrap());
-    let server =
-        Server::start(&format!("--demo --tls-cert={0}/tls.crt --tls-key={0}/tls.key", folder.display()))
-            .await;
+    let server = Server::start(&format!(
+        "--demo --tls-cert={0}/tls.crt --tls-key={0}/tls.key",
+        folder.display()
+    ))
+    .await;
     let established = call(&server, &old, None).await.unwrap();
     assert!(server.cli("nodes").await.err.contains("does it expect TLS"));
 
@@ -52,7 +57,10 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
     }
 
     mount(folder, "v3");
-    until("the new certificate", async || call(&server, &new, None).await.is_ok()).await;
+    until("the new certificate", async || {
+        call(&server, &new, None).await.is_ok()
+    })
+    .await;
     assert!(call(&server, &old, None).await.is_err());
     established.list_nodes(Default::default()).await.unwrap();
     assert_eq!(server.metric("nodeinfo_tls_reload_failed").await, Some(0.0));
@@ -61,10 +69,12 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
 #[tokio::test]
 async fn mtls_admits_only_certificates_from_the_given_authority() {
     let folder = tempfile::tempdir().unwrap();
-    let [servers, clients] =
-        ["servers", "clients"].map(|name| Authority::new(folder.path().join(format!("{name}.crt"))));
-    let (own, admitted) =
-        (servers.issue(&folder.path().join("server")), clients.issue(&folder.path().join("client")));
+    let [servers, clients] = ["servers", "clients"]
+        .map(|name| Authority::new(folder.path().join(format!("{name}.crt"))));
+    let (own, admitted) = (
+        servers.issue(&folder.path().join("server")),
+        clients.issue(&folder.path().join("client")),
+    );
     let flags = format!(
         "--demo --auth=mtls --tls-cert={} --tls-key={} --tls-client-ca={}",
         own[0],

@@ -27,16 +27,29 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (name, dry_run) = (self.name.trim_start_matches("node/"), self.write.is_dry_run());
+        let (name, dry_run) = (
+            self.name.trim_start_matches("node/"),
+            self.write.is_dry_run(),
+        );
         let must_ask = !self.yes && !dry_run;
         ensure!(
             !must_ask || io::stdin().is_terminal(),
             "there is no terminal to ask on; pass --yes to delete the node"
         );
         let session = self.write.server.connect().await?;
-        let uid = if must_ask { confirm(&session, name).await? } else { String::new() };
-        let reply =
-            session.client.delete_node(api::DeleteNodeRequest { name: name.into(), uid, dry_run }).await;
+        let uid = if must_ask {
+            confirm(&session, name).await?
+        } else {
+            String::new()
+        };
+        let reply = session
+            .client
+            .delete_node(api::DeleteNodeRequest {
+                name: name.into(),
+                uid,
+                dry_run,
+            })
+            .await;
         self.write.report(name, "deleted", &session.check(reply)?)
     }
 }
@@ -44,13 +57,26 @@ impl Args {
 /// Returns the uid of the node that was agreed to, so that a replacement of it is not deleted in its stead.
 async fn confirm(session: &Session, name: &str) -> Result<String> {
     let reply = session.check(
-        session.client.get_node(api::GetNodeRequest { name: name.into(), allow_stale: false }).await,
+        session
+            .client
+            .get_node(api::GetNodeRequest {
+                name: name.into(),
+                allow_stale: false,
+            })
+            .await,
     )?;
     session.flag(reply.snapshot.as_ref());
     let node = reply.node.unwrap_or_default();
     let pods = plural(Resource::PODS.of(&node.requested), "pod", "pods");
-    write!(io::stderr(), "Delete node {}, which has {pods}? [y/N] ", printable(name))?;
+    write!(
+        io::stderr(),
+        "Delete node {}, which has {pods}? [y/N] ",
+        printable(name)
+    )?;
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "not confirmed, so nothing was deleted");
+    ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "not confirmed, so nothing was deleted"
+    );
     Ok(node.uid)
 }

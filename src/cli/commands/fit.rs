@@ -70,8 +70,17 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 fn toleration(text: &str) -> Result<api::Toleration> {
     let api::Taint { key, value, effect } = parse_taint(text)?;
-    let operator = if text.contains('=') { Operator::Equal } else { Operator::Exists };
-    Ok(api::Toleration { key, operator: operator.into(), value, effect })
+    let operator = if text.contains('=') {
+        Operator::Equal
+    } else {
+        Operator::Exists
+    };
+    Ok(api::Toleration {
+        key,
+        operator: operator.into(),
+        value,
+        effect,
+    })
 }
 
 impl Args {
@@ -97,7 +106,11 @@ impl Args {
         } else {
             self.report(&reply)
         })?;
-        Ok(if reply.replicas >= self.wanted(&reply) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if reply.replicas >= self.wanted(&reply) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 
     fn wanted(&self, reply: &api::CheckFitResponse) -> i64 {
@@ -111,7 +124,9 @@ impl Args {
                 .with_context(|| format!("cannot read {}", path.display()));
         }
         let named = [("cpu", &self.cpu), ("memory", &self.memory)];
-        let named = named.into_iter().filter_map(|(name, amount)| Some((name.into(), amount.clone()?)));
+        let named = named
+            .into_iter()
+            .filter_map(|(name, amount)| Some((name.into(), amount.clone()?)));
         Ok(Candidate::Pod(api::PodShape {
             requests: named.chain(self.resource.clone()).collect(),
             tolerations: self.toleration.clone(),
@@ -120,28 +135,50 @@ impl Args {
     }
 
     fn report(&self, reply: &api::CheckFitResponse) -> String {
-        let asked =
-            Resource::present(&[&reply.requests]).into_iter().filter(|resource| *resource != Resource::PODS);
+        let asked = Resource::present(&[&reply.requests])
+            .into_iter()
+            .filter(|resource| *resource != Resource::PODS);
         let asked = asked
-            .map(|resource| format!("{} {}", resource.0, resource.show(resource.of(&reply.requests))))
+            .map(|resource| {
+                format!(
+                    "{} {}",
+                    resource.0,
+                    resource.show(resource.of(&reply.requests))
+                )
+            })
             .join(", ");
         let mut head = render::line(verdict(reply, self.wanted(reply)));
         head += &render::line(
-            format!("Each copy requests {}.", if asked.is_empty() { "nothing" } else { &asked }).into(),
+            format!(
+                "Each copy requests {}.",
+                if asked.is_empty() { "nothing" } else { &asked }
+            )
+            .into(),
         );
         if let Some(label) = &self.by {
             head += &render::line(gang_summary(reply, label, self.wanted(reply)).into());
         }
         let is_taint = |rejection: &api::Rejection| rejection.kind() == Kind::UntoleratedTaint;
-        if reply.replicas_if_empty == 0 && self.filename.is_none() && reply.rejections.iter().any(is_taint) {
+        if reply.replicas_if_empty == 0
+            && self.filename.is_none()
+            && reply.rejections.iter().any(is_taint)
+        {
             head += "To include tainted nodes, add --toleration KEY.\n";
         }
-        let rows = if self.output.is_wide() { usize::MAX } else { ROWS };
-        let (nodes, domains) =
-            (&reply.nodes[..rows.min(reply.nodes.len())], &reply.domains[..rows.min(reply.domains.len())]);
+        let rows = if self.output.is_wide() {
+            usize::MAX
+        } else {
+            ROWS
+        };
+        let (nodes, domains) = (
+            &reply.nodes[..rows.min(reply.nodes.len())],
+            &reply.domains[..rows.min(reply.domains.len())],
+        );
         let tables = [
             vec![
-                Column::new(self.by.as_deref().unwrap_or_default(), domains, |domain| domain.value.clone()),
+                Column::new(self.by.as_deref().unwrap_or_default(), domains, |domain| {
+                    domain.value.clone()
+                }),
                 Column::number("COPIES", domains, |domain| domain.replicas.to_string()),
             ],
             vec![
@@ -150,43 +187,71 @@ impl Args {
             ],
             vec![
                 Column::new("WHY NOT", &reply.rejections, reason),
-                Column::number("NODES", &reply.rejections, |rejection| rejection.node_count.to_string()),
+                Column::number("NODES", &reply.rejections, |rejection| {
+                    rejection.node_count.to_string()
+                }),
                 Column::new("FOR EXAMPLE", &reply.rejections, example).cuttable(),
             ],
-            vec![Column::new("NOT CHECKED, SO FEWER MAY FIT", &reply.unchecked, |what| {
-                Cell::new(what, Tone::Caution)
-            })],
+            vec![Column::new(
+                "NOT CHECKED, SO FEWER MAY FIT",
+                &reply.unchecked,
+                |what| Cell::new(what, Tone::Caution),
+            )],
         ];
-        let tables = tables.into_iter().map(Table).filter(|table| table.row_count() > 0);
-        [head].into_iter().chain(tables.map(|table| self.output.table(table))).join("\n")
+        let tables = tables
+            .into_iter()
+            .map(Table)
+            .filter(|table| table.row_count() > 0);
+        [head]
+            .into_iter()
+            .chain(tables.map(|table| self.output.table(table)))
+            .join("\n")
     }
 }
 
 fn read(path: &Path) -> Result<String> {
-    let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let input: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let text = io::read_to_string(DecodeReaderBytes::new(input).take(MAX_MANIFEST_BYTES + 1))?;
-    ensure!(text.len() as u64 <= MAX_MANIFEST_BYTES, "it is over {MAX_MANIFEST_BYTES} bytes");
+    ensure!(
+        text.len() as u64 <= MAX_MANIFEST_BYTES,
+        "it is over {MAX_MANIFEST_BYTES} bytes"
+    );
     Ok(text)
 }
 
 fn verdict(reply: &api::CheckFitResponse, wanted: i64) -> Cell {
     let (now, if_empty) = (reply.replicas, reply.replicas_if_empty);
-    let room = format!("room for {} ({wanted} wanted)", plural(now, "copy", "copies"));
+    let room = format!(
+        "room for {} ({wanted} wanted)",
+        plural(now, "copy", "copies")
+    );
     match () {
-        () if now >= wanted && reply.unchecked.is_empty() => Cell::new(format!("Fits: {room}."), Tone::Good),
+        () if now >= wanted && reply.unchecked.is_empty() => {
+            Cell::new(format!("Fits: {room}."), Tone::Good)
+        }
         () if now >= wanted => Cell::new(format!("Fits as far as checked: {room}."), Tone::Caution),
-        () if if_empty >= wanted => {
-            Cell::new(format!("Full now: {room}; {if_empty} on empty nodes."), Tone::Caution)
-        }
-        () if if_empty > 0 => {
-            Cell::new(format!("Too many: {room}; only {if_empty} even on empty nodes."), Tone::Bad)
-        }
+        () if if_empty >= wanted => Cell::new(
+            format!("Full now: {room}; {if_empty} on empty nodes."),
+            Tone::Caution,
+        ),
+        () if if_empty > 0 => Cell::new(
+            format!("Too many: {room}; only {if_empty} even on empty nodes."),
+            Tone::Bad,
+        ),
         () => Cell::new("Fits no node, even empty.", Tone::Bad),
     }
 }
 
 fn gang_summary(reply: &api::CheckFitResponse, label: &str, wanted: i64) -> String {
-    let enough = reply.domains.iter().filter(|domain| domain.replicas >= wanted).count();
+    let enough = reply
+        .domains
+        .iter()
+        .filter(|domain| domain.replicas >= wanted)
+        .count();
     match reply.domains.len() {
         0 => format!("No node has the label {label}."),
         all => format!("{enough} of {all} values of {label} can take all {wanted}."),
@@ -215,7 +280,9 @@ fn reason(rejection: &api::Rejection) -> String {
 }
 
 fn example(rejection: &api::Rejection) -> String {
-    let Some(example) = rejection.examples.first() else { return String::new() };
+    let Some(example) = rejection.examples.first() else {
+        return String::new();
+    };
     if rejection.kind() != Kind::InsufficientResource {
         return example.node.clone();
     }

@@ -30,15 +30,22 @@ pub struct Args {
 impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
         let (allow_stale, filter) = (self.target.allow_stale, Some(self.filter.to_api()));
-        let request = api::ListNodeGroupsRequest { allow_stale, filter, include_members: self.members };
+        let request = api::ListNodeGroupsRequest {
+            allow_stale,
+            filter,
+            include_members: self.members,
+        };
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.list_node_groups(request).await)?;
         session.flag(reply.snapshot.as_ref());
         if self.output.is_structured() {
             return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
         }
-        let table =
-            if self.members { members(&reply.groups) } else { table(&reply.groups, self.output.is_wide()) };
+        let table = if self.members {
+            members(&reply.groups)
+        } else {
+            table(&reply.groups, self.output.is_wide())
+        };
         print_table(&self.output, table, "groups")?;
         if !self.members {
             hint_at_unavailable(reply.groups.iter().map(|group| group.counts));
@@ -50,27 +57,52 @@ impl Args {
 /// What is free counts available nodes only.
 pub fn table(groups: &[api::NodeGroup], wide: bool) -> Table {
     let available = |group: &api::NodeGroup| {
-        let api::NodeCounts { available, total, .. } = group.counts.unwrap_or_default();
-        Cell::new(format!("{available}/{total}"), if available < total { Tone::Caution } else { Tone::Plain })
+        let api::NodeCounts {
+            available, total, ..
+        } = group.counts.unwrap_or_default();
+        Cell::new(
+            format!("{available}/{total}"),
+            if available < total {
+                Tone::Caution
+            } else {
+                Tone::Plain
+            },
+        )
     };
     let mut columns = vec![
         Column::new("GROUP", groups, |group| group.id.clone()).cuttable(),
         Column::number("AVAILABLE", groups, available),
     ];
-    let summaries = groups.iter().map(|group| group.available.clone().unwrap_or_default()).collect_vec();
+    let summaries = groups
+        .iter()
+        .map(|group| group.available.clone().unwrap_or_default())
+        .collect_vec();
+    columns.extend(room_columns(
+        &summaries
+            .iter()
+            .map(|sum| (&sum.free, &sum.allocatable))
+            .collect_vec(),
+        wide,
+    ));
     columns
-        .extend(room_columns(&summaries.iter().map(|sum| (&sum.free, &sum.allocatable)).collect_vec(), wide));
-    columns.extend(wide.then(|| Column::new("TAINTS", groups, |group| render::taints(&group.taints))));
+        .extend(wide.then(|| Column::new("TAINTS", groups, |group| render::taints(&group.taints))));
     Table(columns)
 }
 
 fn members(groups: &[api::NodeGroup]) -> Table {
-    let rows =
-        groups.iter().flat_map(|group| group.members.iter().map(move |member| (group, member))).collect_vec();
+    let rows = groups
+        .iter()
+        .flat_map(|group| group.members.iter().map(move |member| (group, member)))
+        .collect_vec();
     Table(vec![
         Column::new("GROUP", &rows, |(group, _)| group.id.clone()),
         Column::new("NODE", &rows, |(_, member)| member.name.clone()),
-        Column::new("STATUS", &rows, |(_, member)| render::availability(&member.unavailable_reasons)),
-        Column::new("TAINTS", &rows, |(_, member)| render::taints(&member.taints)).spare(1),
+        Column::new("STATUS", &rows, |(_, member)| {
+            render::availability(&member.unavailable_reasons)
+        }),
+        Column::new("TAINTS", &rows, |(_, member)| {
+            render::taints(&member.taints)
+        })
+        .spare(1),
     ])
 }

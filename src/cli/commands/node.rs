@@ -26,61 +26,120 @@ impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
         let session = self.target.connect(given).await?;
         let name = self.name.trim_start_matches("node/").into();
-        let reply =
-            session.client.get_node(api::GetNodeRequest { name, allow_stale: self.target.allow_stale }).await;
+        let reply = session
+            .client
+            .get_node(api::GetNodeRequest {
+                name,
+                allow_stale: self.target.allow_stale,
+            })
+            .await;
         let reply = session.check(reply)?;
         session.flag(reply.snapshot.as_ref());
         if self.output.is_structured() {
             return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
         }
         let node = reply.node.context("the reply has no node")?;
-        let mut tables =
-            vec![resources(&node), priorities(&node), conditions(&node), pairs("LABELS", &node.labels)];
-        tables.extend(self.output.is_wide().then(|| pairs("ANNOTATIONS", &node.annotations)));
-        let tables =
-            tables.into_iter().filter(|table| table.row_count() > 0).map(|table| self.output.table(table));
+        let mut tables = vec![
+            resources(&node),
+            priorities(&node),
+            conditions(&node),
+            pairs("LABELS", &node.labels),
+        ];
+        tables.extend(
+            self.output
+                .is_wide()
+                .then(|| pairs("ANNOTATIONS", &node.annotations)),
+        );
+        let tables = tables
+            .into_iter()
+            .filter(|table| table.row_count() > 0)
+            .map(|table| self.output.table(table));
         render::print(&[facts(&node)].into_iter().chain(tables).join("\n"))?;
         Ok(())
     }
 }
 
 fn facts(node: &api::Node) -> String {
-    let (inventory, system) =
-        (node.inventory.clone().unwrap_or_default(), node.system_info.clone().unwrap_or_default());
-    let list =
-        |parts: &[&str]| Cell::new(parts.iter().filter(|part| !part.is_empty()).join(", "), Tone::Plain);
+    let (inventory, system) = (
+        node.inventory.clone().unwrap_or_default(),
+        node.system_info.clone().unwrap_or_default(),
+    );
+    let list = |parts: &[&str]| {
+        Cell::new(
+            parts.iter().filter(|part| !part.is_empty()).join(", "),
+            Tone::Plain,
+        )
+    };
     let capacity_type = enum_word(inventory.capacity_type().as_str_name(), "CAPACITY_TYPE_");
     let mut facts = vec![("Name", Cell::new(&node.name, Tone::Heading))];
-    facts.extend(node.available.then(|| ("Status", render::availability(&[]))));
+    facts.extend(
+        node.available
+            .then(|| ("Status", render::availability(&[]))),
+    );
     facts.extend(node.unavailable_reasons.iter().map(|reason| {
-        let what = reason.taint.as_ref().map(|taint| format!("taint {}", render::taint(taint)));
+        let what = reason
+            .taint
+            .as_ref()
+            .map(|taint| format!("taint {}", render::taint(taint)));
         let what = what.unwrap_or_else(|| enum_word(reason.kind().as_str_name(), "KIND_"));
-        let since = reason.since.map(|since| format!(", for {}", age(Some(since)))).unwrap_or_default();
+        let since = reason
+            .since
+            .map(|since| format!(", for {}", age(Some(since))))
+            .unwrap_or_default();
         ("Out", Cell::new(what + &since, Tone::Bad))
     }));
-    facts.extend([("Group", list(&[&node.group])), ("Pool", list(&[&node.pool]))]);
-    facts.extend(node.taints.iter().map(|taint| ("Taint", list(&[&render::taint(taint)]))));
+    facts.extend([
+        ("Group", list(&[&node.group])),
+        ("Pool", list(&[&node.pool])),
+    ]);
+    facts.extend(
+        node.taints
+            .iter()
+            .map(|taint| ("Taint", list(&[&render::taint(taint)]))),
+    );
     facts.extend([
         (
             "Machine",
-            list(&[&inventory.provider, &inventory.instance_type, &capacity_type, &inventory.gpu_product]),
+            list(&[
+                &inventory.provider,
+                &inventory.instance_type,
+                &capacity_type,
+                &inventory.gpu_product,
+            ]),
         ),
         ("Location", list(&[&inventory.region, &inventory.zone])),
         ("Node pool", list(&[&inventory.node_pool])),
         ("Roles", list(&[&inventory.roles.join(", ")])),
         ("Addresses", list(&[&inventory.internal_ips.join(", ")])),
-        ("Kubelet", list(&[&system.kubelet_version, &system.container_runtime_version])),
-        ("System", list(&[&system.os_image, &system.kernel_version, &system.architecture])),
+        (
+            "Kubelet",
+            list(&[&system.kubelet_version, &system.container_runtime_version]),
+        ),
+        (
+            "System",
+            list(&[
+                &system.os_image,
+                &system.kernel_version,
+                &system.architecture,
+            ]),
+        ),
         ("Age", list(&[&age(node.create_time)])),
     ]);
-    let known = facts.into_iter().filter(|(_, value)| !value.text().is_empty());
-    known.map(|(name, value)| format!("{name:<11}{}", render::line(value))).collect()
+    let known = facts
+        .into_iter()
+        .filter(|(_, value)| !value.text().is_empty());
+    known
+        .map(|(name, value)| format!("{name:<11}{}", render::line(value)))
+        .collect()
 }
 
 fn resources(node: &api::Node) -> Table {
     let rows = Resource::present(&[&node.allocatable, &node.requested]);
-    let amount =
-        |header, amounts| Column::number(header, &rows, |resource| resource.show(resource.of(amounts)));
+    let amount = |header, amounts| {
+        Column::number(header, &rows, |resource| {
+            resource.show(resource.of(amounts))
+        })
+    };
     Table(vec![
         Column::new("RESOURCE", &rows, |resource| resource.0),
         amount("CAPACITY", &node.capacity).spare(u8::MAX),
@@ -97,13 +156,22 @@ fn resources(node: &api::Node) -> Table {
 }
 
 fn priorities(node: &api::Node) -> Table {
-    let (rows, shown) = (&node.requested_by_priority, Resource::present(&[&node.requested]));
+    let (rows, shown) = (
+        &node.requested_by_priority,
+        Resource::present(&[&node.requested]),
+    );
     let mut columns = vec![
         Column::new("PRIORITY", rows, |row| row.priority.to_string()),
-        Column::new("MANAGED", rows, |row| if row.managed { "yes" } else { "no" }),
+        Column::new(
+            "MANAGED",
+            rows,
+            |row| if row.managed { "yes" } else { "no" },
+        ),
     ];
     columns.extend(shown.iter().map(|resource| {
-        Column::number(&resource.header(&shown), rows, |row| resource.show(resource.of(&row.requested)))
+        Column::number(&resource.header(&shown), rows, |row| {
+            resource.show(resource.of(&row.requested))
+        })
     }));
     Table(columns)
 }
@@ -120,5 +188,9 @@ fn conditions(node: &api::Node) -> Table {
 }
 
 fn pairs(header: &str, pairs: &std::collections::BTreeMap<String, String>) -> Table {
-    Table(vec![Column::new(header, &pairs.iter().collect_vec(), |(key, value)| format!("{key}={value}"))])
+    Table(vec![Column::new(
+        header,
+        &pairs.iter().collect_vec(),
+        |(key, value)| format!("{key}={value}"),
+    )])
 }

@@ -45,8 +45,16 @@ impl Args {
         let is_plain = !self.output.is_wide() && !self.output.is_structured();
         let request = api::ListNodesRequest {
             allow_stale: self.target.allow_stale,
-            filter: Some(api::NodeFilter { names: self.names.clone(), ..self.filter.to_api() }),
-            view: if is_plain { api::NodeView::Basic } else { api::NodeView::Full }.into(),
+            filter: Some(api::NodeFilter {
+                names: self.names.clone(),
+                ..self.filter.to_api()
+            }),
+            view: if is_plain {
+                api::NodeView::Basic
+            } else {
+                api::NodeView::Full
+            }
+            .into(),
             order_by: format!("{key}{}", if self.reverse { " desc" } else { "" }),
             ..Default::default()
         };
@@ -57,10 +65,17 @@ impl Args {
         if self.output.is_structured() {
             render::print(&self.output.list(&reply, "nodes", &nodes)?)?;
         } else {
-            print_table(&self.output, table(&nodes.iter().collect_vec(), self.output.is_wide()), "nodes")?;
+            print_table(
+                &self.output,
+                table(&nodes.iter().collect_vec(), self.output.is_wide()),
+                "nodes",
+            )?;
         }
-        let missing =
-            self.names.iter().filter(|name| !nodes.iter().any(|node| node.name == **name)).join(", ");
+        let missing = self
+            .names
+            .iter()
+            .filter(|name| !nodes.iter().any(|node| node.name == **name))
+            .join(", ");
         ensure!(missing.is_empty(), "not found: {missing}");
         Ok(())
     }
@@ -71,12 +86,25 @@ pub fn table(nodes: &[&api::Node], wide: bool) -> Table {
         Column::new("NAME", nodes, |node| node.name.clone()).cuttable(),
         Column::new("GROUP", nodes, |node| node.group.clone()).spare(1),
     ];
-    columns
-        .extend(room_columns(&nodes.iter().map(|node| (&node.free, &node.allocatable)).collect_vec(), wide));
-    columns.push(Column::new("STATUS", nodes, |node| render::availability(&node.unavailable_reasons)));
+    columns.extend(room_columns(
+        &nodes
+            .iter()
+            .map(|node| (&node.free, &node.allocatable))
+            .collect_vec(),
+        wide,
+    ));
+    columns.push(Column::new("STATUS", nodes, |node| {
+        render::availability(&node.unavailable_reasons)
+    }));
     if wide {
         let inventory = |header, field: fn(&api::Inventory) -> &String| {
-            Column::new(header, nodes, |node| node.inventory.as_ref().map(field).cloned().unwrap_or_default())
+            Column::new(header, nodes, |node| {
+                node.inventory
+                    .as_ref()
+                    .map(field)
+                    .cloned()
+                    .unwrap_or_default()
+            })
         };
         columns.extend([
             Column::new("POOL", nodes, |node| node.pool.clone()),

@@ -23,7 +23,12 @@ pub struct Args {
     #[arg(short, long)]
     namespace: Option<String>,
     /// All namespaces, which is the default
-    #[arg(short = 'A', long, conflicts_with = "namespace", hide_short_help = true)]
+    #[arg(
+        short = 'A',
+        long,
+        conflicts_with = "namespace",
+        hide_short_help = true
+    )]
     all_namespaces: bool,
     /// Only pods on this node
     #[arg(long)]
@@ -53,8 +58,16 @@ impl Args {
         let pods = mem::take(&mut reply.pods);
         if let Some(name) = self.node.filter(|_| pods.is_empty()) {
             // A misspelt node must not pass for an empty one.
-            let node = session.client.get_node(api::GetNodeRequest { name, allow_stale: true }).await;
-            node.err().filter(|status| status.code() == tonic::Code::NotFound).map_or(Ok(()), Err)?;
+            let node = session
+                .client
+                .get_node(api::GetNodeRequest {
+                    name,
+                    allow_stale: true,
+                })
+                .await;
+            node.err()
+                .filter(|status| status.code() == tonic::Code::NotFound)
+                .map_or(Ok(()), Err)?;
         }
         if self.output.is_structured() {
             return Ok(render::print(&self.output.list(&reply, "pods", &pods)?).map(drop)?);
@@ -68,24 +81,34 @@ fn table(pods: &[api::Pod], wide: bool) -> Table {
     shown.extend(Resource::extended(pods.iter().map(|pod| &pod.requests)));
     let amounts = |resource: Resource<'_>, suffix, of: fn(&api::Pod) -> &Option<api::Resources>| {
         let cell = |pod: &_| {
-            Some(resource.of(of(pod))).filter(|amount| *amount != 0).map(|amount| resource.show(amount))
+            Some(resource.of(of(pod)))
+                .filter(|amount| *amount != 0)
+                .map(|amount| resource.show(amount))
         };
-        Column::number(&(resource.header(&shown) + suffix), pods, |pod| cell(pod).unwrap_or_default())
+        Column::number(&(resource.header(&shown) + suffix), pods, |pod| {
+            cell(pod).unwrap_or_default()
+        })
     };
     let mut columns = vec![
         Column::new("NAMESPACE", pods, |pod| pod.namespace.clone()),
         Column::new("NAME", pods, |pod| pod.name.clone()).cuttable(),
         Column::new("STATUS", pods, status).spare(1),
     ];
-    columns.extend(shown.iter().map(|resource| amounts(*resource, "", |pod| &pod.requests)));
+    columns.extend(
+        shown
+            .iter()
+            .map(|resource| amounts(*resource, "", |pod| &pod.requests)),
+    );
     columns.push(Column::number("PRIORITY", pods, |pod| pod.priority.to_string()).spare(2));
     columns.push(Column::new("NODE", pods, |pod| pod.node.clone()).cuttable());
     if wide {
         columns.extend(
-            [Resource::CPU, Resource::MEMORY].map(|resource| amounts(resource, "-LIMIT", |pod| &pod.limits)),
+            [Resource::CPU, Resource::MEMORY]
+                .map(|resource| amounts(resource, "-LIMIT", |pod| &pod.limits)),
         );
-        columns
-            .push(Column::new("IMAGES", pods, |pod| pod.containers.iter().map(|each| &each.image).join(",")));
+        columns.push(Column::new("IMAGES", pods, |pod| {
+            pod.containers.iter().map(|each| &each.image).join(",")
+        }));
     }
     Table(columns)
 }

@@ -35,24 +35,37 @@ impl Args {
         let asked = join_all(places.iter().map(|place| self.ask(place))).await;
         drop(spinner);
         let own_name = |reply: &Statistics| reply.snapshot.clone().unwrap_or_default().cluster;
-        let uses = asked.iter().flatten().counts_by(|(_, reply)| own_name(reply));
+        let uses = asked
+            .iter()
+            .flatten()
+            .counts_by(|(_, reply)| own_name(reply));
         let mut clusters = Vec::new();
         for (place, outcome) in places.iter().zip(asked) {
             let (session, reply) = match outcome {
                 Err(error) if places.len() > 1 => {
-                    clusters.push((place.name().unwrap_or_default().into(), Err(describe(&error))));
+                    clusters.push((
+                        place.name().unwrap_or_default().into(),
+                        Err(describe(&error)),
+                    ));
                     continue;
                 }
                 outcome => outcome?,
             };
             session.flag(reply.snapshot.as_ref());
             let name = own_name(&reply);
-            let name = place.name().filter(|_| name == "default" || uses[&name] > 1).map_or(name, Into::into);
+            let name = place
+                .name()
+                .filter(|_| name == "default" || uses[&name] > 1)
+                .map_or(name, Into::into);
             clusters.push((name, Ok(reply)));
         }
         render::print(&self.text(&clusters)?)?;
         if !self.output.is_structured() {
-            super::hint_at_unavailable(clusters.iter().map(|(_, reply)| reply.as_ref().ok()?.counts));
+            super::hint_at_unavailable(
+                clusters
+                    .iter()
+                    .map(|(_, reply)| reply.as_ref().ok()?.counts),
+            );
         }
         let failed = clusters
             .iter()
@@ -77,8 +90,15 @@ impl Args {
             [(_, Ok(only))] if self.output.is_structured() => self.output.message(only),
             _ if self.output.is_structured() => self.output.several(clusters),
             _ => {
-                let answered = clusters.iter().filter_map(|(_, reply)| reply.as_ref().ok()).collect_vec();
-                let tables = [counts(clusters, &answered), resources(&answered), quotas(clusters)];
+                let answered = clusters
+                    .iter()
+                    .filter_map(|(_, reply)| reply.as_ref().ok())
+                    .collect_vec();
+                let tables = [
+                    counts(clusters, &answered),
+                    resources(&answered),
+                    quotas(clusters),
+                ];
                 Ok(tables
                     .into_iter()
                     .filter(|table| table.row_count() > 0)
@@ -90,17 +110,28 @@ impl Args {
 }
 
 fn counts(clusters: &[Named], answered: &[&Statistics]) -> Table {
-    let mut rows =
-        clusters.iter().map(|(name, reply)| (name.clone(), reply.iter().collect_vec())).collect_vec();
+    let mut rows = clusters
+        .iter()
+        .map(|(name, reply)| (name.clone(), reply.iter().collect_vec()))
+        .collect_vec();
     if clusters.len() > 1 {
-        let partial =
-            (answered.len() < clusters.len()).then(|| format!(" ({} of {})", answered.len(), clusters.len()));
-        rows.push((format!("TOTAL{}", partial.unwrap_or_default()), answered.to_vec()));
+        let partial = (answered.len() < clusters.len())
+            .then(|| format!(" ({} of {})", answered.len(), clusters.len()));
+        rows.push((
+            format!("TOTAL{}", partial.unwrap_or_default()),
+            answered.to_vec(),
+        ));
     }
     let count = |header, of: fn(&Statistics) -> Option<i32>| {
         Column::number(header, &rows, |(_, replies)| match &replies[..] {
             [] => Cell::new("failed", Tone::Bad),
-            _ => replies.iter().filter_map(|reply| of(reply)).map(i64::from).sum::<i64>().to_string().into(),
+            _ => replies
+                .iter()
+                .filter_map(|reply| of(reply))
+                .map(i64::from)
+                .sum::<i64>()
+                .to_string()
+                .into(),
         })
     };
     Table(vec![
@@ -109,7 +140,9 @@ fn counts(clusters: &[Named], answered: &[&Statistics]) -> Table {
         count("READY", |reply| Some(reply.counts?.ready)),
         count("SCHEDULABLE", |reply| Some(reply.counts?.schedulable)),
         count("AVAILABLE", |reply| Some(reply.counts?.available)),
-        count("PENDING-PODS", |reply| Some(reply.pending.as_ref()?.pod_count)),
+        count("PENDING-PODS", |reply| {
+            Some(reply.pending.as_ref()?.pod_count)
+        }),
     ])
 }
 
@@ -120,8 +153,9 @@ fn resources(replies: &[&Statistics]) -> Table {
     let allocatable: Figure = |reply| Some(&reply.all.as_ref()?.allocatable);
     let requested: Figure = |reply| Some(&reply.all.as_ref()?.requested);
     let pending: Figure = |reply| Some(&reply.pending.as_ref()?.requests);
-    let named =
-        replies.iter().flat_map(|reply| [allocatable, requested, pending].map(|figure| figure(reply)));
+    let named = replies
+        .iter()
+        .flat_map(|reply| [allocatable, requested, pending].map(|figure| figure(reply)));
     let rows = Resource::present(&named.flatten().collect_vec());
     let sum = |resource: &Resource<'_>, figure: Figure| {
         replies
@@ -131,7 +165,9 @@ fn resources(replies: &[&Statistics]) -> Table {
             .fold(0, i64::saturating_add)
     };
     let column = |header, figure: Figure| {
-        Column::number(header, &rows, |resource| resource.show(sum(resource, figure)))
+        Column::number(header, &rows, |resource| {
+            resource.show(sum(resource, figure))
+        })
     };
     Table(vec![
         Column::new("RESOURCE", &rows, |resource| resource.0),
@@ -141,8 +177,10 @@ fn resources(replies: &[&Statistics]) -> Table {
         column("PENDING", pending),
         column("LIMITS", |reply| Some(&reply.all.as_ref()?.limits)).spare(2),
         column("RELEASING", |reply| Some(&reply.all.as_ref()?.releasing)).spare(3),
-        Column::bar("USED", &rows, |resource| bar(sum(resource, requested), sum(resource, allocatable)))
-            .spare(1),
+        Column::bar("USED", &rows, |resource| {
+            bar(sum(resource, requested), sum(resource, allocatable))
+        })
+        .spare(1),
     ])
 }
 
@@ -150,17 +188,31 @@ fn resources(replies: &[&Statistics]) -> Table {
 fn quotas(clusters: &[Named]) -> Table {
     let mut rows = Vec::new();
     for (cluster, reply) in clusters {
-        let Some(quota) = reply.as_ref().ok().and_then(|reply| reply.tenant_quota.as_ref()) else { continue };
+        let Some(quota) = reply
+            .as_ref()
+            .ok()
+            .and_then(|reply| reply.tenant_quota.as_ref())
+        else {
+            continue;
+        };
         let mut row = |what: String, amounts: [String; 2]| rows.push((cluster, what, amounts));
         match quota.state() {
             State::NotInstalled => {}
             State::Ok if quota.quota_count == 0 => row("(none)".into(), Default::default()),
-            State::Ok => quota.requests.keys().merge(quota.limits.keys()).dedup().for_each(|name| {
-                let shown = [&quota.requests, &quota.limits]
-                    .map(|amounts| amounts.get(name).map(|n| Resource(name).show(*n)));
-                row(name.clone(), shown.map(Option::unwrap_or_default));
-            }),
-            state => row(format!("({})", enum_word(state.as_str_name(), "STATE_")), Default::default()),
+            State::Ok => quota
+                .requests
+                .keys()
+                .merge(quota.limits.keys())
+                .dedup()
+                .for_each(|name| {
+                    let shown = [&quota.requests, &quota.limits]
+                        .map(|amounts| amounts.get(name).map(|n| Resource(name).show(*n)));
+                    row(name.clone(), shown.map(Option::unwrap_or_default));
+                }),
+            state => row(
+                format!("({})", enum_word(state.as_str_name(), "STATE_")),
+                Default::default(),
+            ),
         }
     }
     Table(vec![

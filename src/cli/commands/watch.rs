@@ -41,7 +41,8 @@ enum Subject {
 
 impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
-        let (allow_stale, mut filter, output) = (self.target.allow_stale, self.filter.to_api(), &self.output);
+        let (allow_stale, mut filter, output) =
+            (self.target.allow_stale, self.filter.to_api(), &self.output);
         if let Subject::Nodes = self.what {
             let session = self.target.connect(given).await?;
             let mirror = session.client.mirror_nodes(api::WatchNodesRequest {
@@ -64,7 +65,10 @@ impl Args {
             "groups are filtered by --group alone; try `nodeinfo watch nodes`"
         );
         let session = self.target.connect(given).await?;
-        let mirror = session.client.mirror_groups(api::WatchNodeGroupsRequest { allow_stale, groups });
+        let mirror = session.client.mirror_groups(api::WatchNodeGroupsRequest {
+            allow_stale,
+            groups,
+        });
         follow(&session, mirror, |step| {
             if output.is_structured() {
                 group_batch(output, step)
@@ -90,15 +94,26 @@ async fn follow<T: Clone + Send + Sync + 'static>(
     mut mirror: Mirror<T>,
     describe: impl Fn(&Step<'_, T>) -> Result<String>,
 ) -> Result<()> {
-    let (mut old, mut new) = (Picture::default(), first_picture(session, &mut mirror).await?);
+    let (mut old, mut new) = (
+        Picture::default(),
+        first_picture(session, &mut mirror).await?,
+    );
     session.flag(new.snapshot());
     let (mut is_stale, mut turned) = (new.is_stale(), false);
-    while render::print(&describe(&Step { old: &old, new: &new, turned })?)? {
+    while render::print(&describe(&Step {
+        old: &old,
+        new: &new,
+        turned,
+    })?)? {
         (old, new) = (new, mirror.changed().await);
         turned = mem::replace(&mut is_stale, new.is_stale()) != is_stale;
         match new.stale_cause() {
             _ if !turned => {}
-            Some(cause) => render::warn(format_args!("{}  warning: stale: {}", clock(), printable(cause))),
+            Some(cause) => render::warn(format_args!(
+                "{}  warning: stale: {}",
+                clock(),
+                printable(cause)
+            )),
             None => render::warn(format_args!("{}  current again", clock())),
         }
     }
@@ -126,9 +141,15 @@ impl<T> Step<'_, T> {
             return Ok(String::new());
         }
         // The server's own word on this may be from before it was lost.
-        let (stale, stale_cause) = (self.new.is_stale(), self.new.stale_cause().unwrap_or_default().into());
-        let snapshot =
-            api::Snapshot { stale, stale_cause, ..self.new.snapshot().cloned().unwrap_or_default() };
+        let (stale, stale_cause) = (
+            self.new.is_stale(),
+            self.new.stale_cause().unwrap_or_default().into(),
+        );
+        let snapshot = api::Snapshot {
+            stale,
+            stale_cause,
+            ..self.new.snapshot().cloned().unwrap_or_default()
+        };
         output.event(&batch(snapshot, reset))
     }
 }
@@ -143,29 +164,53 @@ fn line(text: String, tone: Tone) -> String {
 
 fn node_batch(output: &Output, step: &Step<'_, api::Node>) -> Result<String> {
     let (upserted, removed) = upserted_and_removed(step.new.changes_since(step.old));
-    step.event(output, upserted.is_empty() && removed.is_empty(), |snapshot, reset| api::WatchNodesResponse {
-        snapshot: Some(snapshot),
-        upserted,
-        removed,
-        reset,
-        complete: true,
-    })
+    step.event(
+        output,
+        upserted.is_empty() && removed.is_empty(),
+        |snapshot, reset| api::WatchNodesResponse {
+            snapshot: Some(snapshot),
+            upserted,
+            removed,
+            reset,
+            complete: true,
+        },
+    )
 }
 
 fn upserted_and_removed<'a, T: Clone + 'a>(
     changes: impl IntoIterator<Item = Difference<'a, T>>,
 ) -> (Vec<T>, Vec<String>) {
-    changes.into_iter().map(|change| change.new.cloned().ok_or_else(|| change.key.into())).partition_result()
+    changes
+        .into_iter()
+        .map(|change| change.new.cloned().ok_or_else(|| change.key.into()))
+        .partition_result()
 }
 
 fn node_line(change: Difference<'_, api::Node>) -> String {
-    let Some(node) = change.new else { return line(format!("{}  removed", change.key), Tone::Bad) };
-    let shown = [Resource::CPU, Resource::MEMORY].into_iter().chain(Resource::extended([&node.free]));
-    let free =
-        shown.map(|resource| format!("{} {}", resource.0, resource.show(resource.of(&node.free)))).join(", ");
+    let Some(node) = change.new else {
+        return line(format!("{}  removed", change.key), Tone::Bad);
+    };
+    let shown = [Resource::CPU, Resource::MEMORY]
+        .into_iter()
+        .chain(Resource::extended([&node.free]));
+    let free = shown
+        .map(|resource| format!("{} {}", resource.0, resource.show(resource.of(&node.free))))
+        .join(", ");
     let status = render::availability(&node.unavailable_reasons);
-    let tone = if node.available { Tone::Plain } else { Tone::Bad };
-    line(format!("{}  in {}  {}  free: {free}", node.name, node.group, status.text()), tone)
+    let tone = if node.available {
+        Tone::Plain
+    } else {
+        Tone::Bad
+    };
+    line(
+        format!(
+            "{}  in {}  {}  free: {free}",
+            node.name,
+            node.group,
+            status.text()
+        ),
+        tone,
+    )
 }
 
 /// Calls `visit` for each group that changed, with its members' changes.
@@ -176,7 +221,14 @@ fn for_each_group(
 ) {
     let none = Group::default();
     for group in new.changes_since(old) {
-        visit(&group, group.new.unwrap_or(&none).changes_since(group.old.unwrap_or(&none)).collect());
+        visit(
+            &group,
+            group
+                .new
+                .unwrap_or(&none)
+                .changes_since(group.old.unwrap_or(&none))
+                .collect(),
+        );
     }
 }
 
@@ -190,20 +242,31 @@ fn group_lines(old: &Picture<Group>, new: &Picture<Group>) -> String {
                 plural(group.counts.total, "node", "nodes")
             )
         };
-        return new.iter().map(|group| line(summary(group), Tone::Plain)).collect();
+        return new
+            .iter()
+            .map(|group| line(summary(group), Tone::Plain))
+            .collect();
     }
     // A move shows in two groups, and is one line.
     let mut by_node = BTreeMap::<String, [Option<(String, api::Member)>; 2]>::new();
     for_each_group(old, new, |group, members| {
         for member in members {
-            for (side, state) in
-                by_node.entry(member.key.into()).or_default().iter_mut().zip([member.old, member.new])
+            for (side, state) in by_node
+                .entry(member.key.into())
+                .or_default()
+                .iter_mut()
+                .zip([member.old, member.new])
             {
-                *side = state.map(|state| (group.key.into(), state.clone())).or(side.take());
+                *side = state
+                    .map(|state| (group.key.into(), state.clone()))
+                    .or(side.take());
             }
         }
     });
-    by_node.into_iter().map(|(name, [before, after])| member_line(&name, before, after)).collect()
+    by_node
+        .into_iter()
+        .map(|(name, [before, after])| member_line(&name, before, after))
+        .collect()
 }
 
 fn member_line(
@@ -212,17 +275,32 @@ fn member_line(
     after: Option<(String, api::Member)>,
 ) -> String {
     let Some((group, member)) = after else {
-        return line(format!("{name}  left {}", before.unwrap_or_default().0), Tone::Bad);
+        return line(
+            format!("{name}  left {}", before.unwrap_or_default().0),
+            Tone::Bad,
+        );
     };
     let status = render::availability(&member.unavailable_reasons);
     let what = match before {
         None => format!("joined {group}"),
         Some((from, _)) if from != group => format!("moved from {from} to {group}"),
-        Some((_, was)) if was.unavailable_reasons != member.unavailable_reasons => format!("in {group}"),
+        Some((_, was)) if was.unavailable_reasons != member.unavailable_reasons => {
+            format!("in {group}")
+        }
         Some(_) if member.taints.is_empty() => format!("in {group}, now with no taints"),
-        Some(_) => format!("in {group}, now with taints {}", render::taints(&member.taints)),
+        Some(_) => format!(
+            "in {group}, now with taints {}",
+            render::taints(&member.taints)
+        ),
     };
-    line(format!("{name}  {what}  {}", status.text()), if member.available { Tone::Plain } else { Tone::Bad })
+    line(
+        format!("{name}  {what}  {}", status.text()),
+        if member.available {
+            Tone::Plain
+        } else {
+            Tone::Bad
+        },
+    )
 }
 
 fn group_batch(output: &Output, step: &Step<'_, Group>) -> Result<String> {
@@ -237,16 +315,21 @@ fn group_batch(output: &Output, step: &Step<'_, Group>) -> Result<String> {
         changes.push(api::NodeGroupChange {
             id: group.key.into(),
             kind: kind.into(),
-            taints: group.new.map(|group| group.taints.clone()).unwrap_or_default(),
+            taints: group
+                .new
+                .map(|group| group.taints.clone())
+                .unwrap_or_default(),
             counts: Some(group.new.map(|group| group.counts).unwrap_or_default()),
             upserted,
             removed,
         });
     });
-    step.event(output, changes.is_empty(), |snapshot, reset| api::WatchNodeGroupsResponse {
-        snapshot: Some(snapshot),
-        changes,
-        reset,
-        complete: true,
+    step.event(output, changes.is_empty(), |snapshot, reset| {
+        api::WatchNodeGroupsResponse {
+            snapshot: Some(snapshot),
+            changes,
+            reset,
+            complete: true,
+        }
     })
 }

@@ -19,15 +19,25 @@ impl<'a> Resource<'a> {
 
     /// The extended resources that any of `amounts` has.
     pub fn extended(amounts: impl IntoIterator<Item = &'a Option<api::Resources>>) -> Vec<Self> {
-        let names = amounts.into_iter().flatten().flat_map(|amounts| amounts.extended.keys());
-        names.map(|name| Self(name)).collect::<BTreeSet<_>>().into_iter().collect()
+        let names = amounts
+            .into_iter()
+            .flatten()
+            .flat_map(|amounts| amounts.extended.keys());
+        names
+            .map(|name| Self(name))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// Every resource of which any of `amounts` has some.
     pub fn present(amounts: &[&'a Option<api::Resources>]) -> Vec<Self> {
         let standard = [Self::CPU, Self::MEMORY, Self::STORAGE, Self::PODS].into_iter();
-        let standard = standard.filter(|resource| amounts.iter().any(|amounts| resource.of(amounts) != 0));
-        standard.chain(Self::extended(amounts.iter().copied())).collect()
+        let standard =
+            standard.filter(|resource| amounts.iter().any(|amounts| resource.of(amounts) != 0));
+        standard
+            .chain(Self::extended(amounts.iter().copied()))
+            .collect()
     }
 
     pub fn of(self, amounts: &Option<api::Resources>) -> i64 {
@@ -46,8 +56,15 @@ impl<'a> Resource<'a> {
 
     /// `GPU` for `nvidia.com/gpu`, unless that could be another of `all` too.
     pub fn header(self, all: &[Self]) -> String {
-        let is_ambiguous = all.iter().any(|other| *other != self && other.short_name() == self.short_name());
-        if is_ambiguous { self.0 } else { self.short_name() }.to_uppercase()
+        let is_ambiguous = all
+            .iter()
+            .any(|other| *other != self && other.short_name() == self.short_name());
+        if is_ambiguous {
+            self.0
+        } else {
+            self.short_name()
+        }
+        .to_uppercase()
     }
 
     /// Cores for CPU, binary units for bytes, and a plain count for the rest.
@@ -63,7 +80,10 @@ impl<'a> Resource<'a> {
         }
         let (size, suffix) = self.unit(whole);
         let tone = if part < 0 { Tone::Bad } else { Tone::Plain };
-        Cell::new(format!("{}/{}{suffix}", decimal(part, size), decimal(whole, size)), tone)
+        Cell::new(
+            format!("{}/{}{suffix}", decimal(part, size), decimal(whole, size)),
+            tone,
+        )
     }
 
     fn short_name(self) -> &'a str {
@@ -75,8 +95,8 @@ impl<'a> Resource<'a> {
     }
 
     fn unit(self, amount: i64) -> (i64, &'static str) {
-        let is_bytes =
-            matches!(self.0, "memory" | "ephemeral-storage" | "storage") || self.0.starts_with("hugepages-");
+        let is_bytes = matches!(self.0, "memory" | "ephemeral-storage" | "storage")
+            || self.0.starts_with("hugepages-");
         match amount.unsigned_abs() >> 20 {
             _ if self == Self::CPU => (1000, ""),
             _ if !is_bytes || amount == 0 => (1, ""),
@@ -113,7 +133,12 @@ pub fn bar(used: i64, whole: i64) -> Cell {
         _ => Tone::Bad,
     };
     Cell::new(
-        format!("{}{} {:>3.0}%", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled), fraction * 100.0),
+        format!(
+            "{}{} {:>3.0}%",
+            "█".repeat(filled),
+            "░".repeat(BAR_WIDTH - filled),
+            fraction * 100.0
+        ),
         tone,
     )
 }

@@ -31,7 +31,12 @@ pub enum Format {
 #[derive(clap::Args)]
 pub struct Output {
     /// JSON and YAML follow the API's JSON mapping
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "table")]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "table"
+    )]
     pub format: Format,
     /// Leave out the header row
     #[arg(long)]
@@ -49,7 +54,11 @@ impl Output {
 
     pub fn table(&self, table: Table) -> String {
         let width = terminal_width();
-        let table = if self.is_wide() { table.without_bars_if(width.is_none()) } else { table.fitted(width) };
+        let table = if self.is_wide() {
+            table.without_bars_if(width.is_none())
+        } else {
+            table.fitted(width)
+        };
         table.render(!self.no_headers, uses_colour())
     }
 
@@ -59,7 +68,14 @@ impl Output {
 
     /// `head` with `items` as its field `key`, converted one at a time.
     pub fn list<T: Name>(&self, head: &impl Name, key: &str, items: &[T]) -> Result<String> {
-        structured::text(self.format, &structured::List { head: structured::value(head)?, key, items })
+        structured::text(
+            self.format,
+            &structured::List {
+                head: structured::value(head)?,
+                key,
+                items,
+            },
+        )
     }
 
     /// One line of JSON, or one YAML document.
@@ -70,17 +86,29 @@ impl Output {
     /// Each reply or error under the name of where it came from.
     pub fn several<T: Name>(&self, replies: &[(String, Result<T, String>)]) -> Result<String> {
         let entry = |(name, reply): &(String, Result<T, String>)| match reply {
-            Ok(reply) => Ok(serde_json::json!({ "name": name, "reply": structured::value(reply)? })),
+            Ok(reply) => {
+                Ok(serde_json::json!({ "name": name, "reply": structured::value(reply)? }))
+            }
             Err(error) => Ok(serde_json::json!({ "name": name, "error": error })),
         };
-        structured::text(self.format, &replies.iter().map(entry).collect::<Result<Vec<_>>>()?)
+        structured::text(
+            self.format,
+            &replies.iter().map(entry).collect::<Result<Vec<_>>>()?,
+        )
     }
 }
 
 /// `COLUMNS` if it is set, and otherwise nothing for a pipe or a file.
 fn terminal_width() -> Option<usize> {
-    let of_terminal =
-        || Some(ratatui::crossterm::terminal::size().ok().filter(|_| io::stdout().is_terminal())?.0.into());
+    let of_terminal = || {
+        Some(
+            ratatui::crossterm::terminal::size()
+                .ok()
+                .filter(|_| io::stdout().is_terminal())?
+                .0
+                .into(),
+        )
+    };
     std::env::var("COLUMNS")
         .ok()
         .and_then(|columns| columns.parse().ok())

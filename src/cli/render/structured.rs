@@ -19,14 +19,21 @@ static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
 });
 
 pub fn value<T: Name>(message: &T) -> Result<Value> {
-    let descriptor = DESCRIPTORS.get_message_by_name(&T::full_name()).context("unknown message")?;
-    let mut value = serde_json::to_value(DynamicMessage::decode(descriptor, &message.encode_to_vec()[..])?)?;
+    let descriptor = DESCRIPTORS
+        .get_message_by_name(&T::full_name())
+        .context("unknown message")?;
+    let mut value = serde_json::to_value(DynamicMessage::decode(
+        descriptor,
+        &message.encode_to_vec()[..],
+    )?)?;
     value.sort_all_objects();
     Ok(value)
 }
 
 pub fn text(format: Format, value: &impl Serialize) -> Result<String> {
-    let yaml = (format == Format::Yaml).then(|| serde_saphyr::to_string(value)).transpose()?;
+    let yaml = (format == Format::Yaml)
+        .then(|| serde_saphyr::to_string(value))
+        .transpose()?;
     match yaml.filter(|yaml| !yaml.contains(is_raw)) {
         Some(yaml) => Ok(yaml),
         // An escape works only inside quotes. JSON, which is also YAML, has them around every string.
@@ -85,6 +92,8 @@ struct Item<'a, T>(&'a T);
 
 impl<T: Name> Serialize for Item<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        value(self.0).map_err(S::Error::custom)?.serialize(serializer)
+        value(self.0)
+            .map_err(S::Error::custom)?
+            .serialize(serializer)
     }
 }

@@ -33,8 +33,15 @@ pub struct Cell {
 impl Cell {
     pub fn new(text: impl Into<String>, tone: Tone) -> Self {
         let text = text.into();
-        let escaped = if let Cow::Owned(escaped) = printable(&text) { Some(escaped) } else { None };
-        Self { text: escaped.unwrap_or(text), tone }
+        let escaped = if let Cow::Owned(escaped) = printable(&text) {
+            Some(escaped)
+        } else {
+            None
+        };
+        Self {
+            text: escaped.unwrap_or(text),
+            tone,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -79,19 +86,41 @@ pub struct Column {
 
 impl Column {
     pub fn new<T, C: Into<Cell>>(header: &str, rows: &[T], cell: impl Fn(&T) -> C) -> Self {
-        let (header, cells) =
-            (Cell::new(header, Tone::Heading), Vec::from_iter(rows.iter().map(|row| cell(row).into())));
-        let width = cells.iter().chain([&header]).map(|cell| cell.text.width()).max().unwrap_or(0);
-        Self { header, cells, width, right_aligned: false, spare: 0, is_bar: false, is_cuttable: false }
+        let (header, cells) = (
+            Cell::new(header, Tone::Heading),
+            Vec::from_iter(rows.iter().map(|row| cell(row).into())),
+        );
+        let width = cells
+            .iter()
+            .chain([&header])
+            .map(|cell| cell.text.width())
+            .max()
+            .unwrap_or(0);
+        Self {
+            header,
+            cells,
+            width,
+            right_aligned: false,
+            spare: 0,
+            is_bar: false,
+            is_cuttable: false,
+        }
     }
 
     pub fn number<T, C: Into<Cell>>(header: &str, rows: &[T], cell: impl Fn(&T) -> C) -> Self {
-        Self { right_aligned: true, ..Self::new(header, rows, cell) }
+        Self {
+            right_aligned: true,
+            ..Self::new(header, rows, cell)
+        }
     }
 
     /// Bars are for eyes: they go first, and are never written to a pipe.
     pub fn bar<T>(header: &str, rows: &[T], cell: impl Fn(&T) -> Cell) -> Self {
-        Self { spare: u8::MAX, is_bar: true, ..Self::new(header, rows, cell) }
+        Self {
+            spare: u8::MAX,
+            is_bar: true,
+            ..Self::new(header, rows, cell)
+        }
     }
 
     pub fn spare(self, spare: u8) -> Self {
@@ -100,12 +129,19 @@ impl Column {
 
     /// Names that lose their ends when dropping columns is not enough.
     pub fn cuttable(self) -> Self {
-        Self { is_cuttable: true, ..self }
+        Self {
+            is_cuttable: true,
+            ..self
+        }
     }
 
     fn cut_to(&mut self, width: usize) {
         self.width = self.width.min(width);
-        for cell in self.cells.iter_mut().filter(|cell| cell.text.width() > width) {
+        for cell in self
+            .cells
+            .iter_mut()
+            .filter(|cell| cell.text.width() > width)
+        {
             while !cell.text.is_empty() && cell.text.width() >= width {
                 cell.text.pop();
             }
@@ -121,8 +157,14 @@ impl Table {
     pub fn fitted(self, width: Option<usize>) -> Self {
         let mut table = self.without_bars_if(width.is_none());
         while width.is_some_and(|width| table.width() > width) {
-            let spare = table.0.iter().enumerate().filter(|(_, column)| column.spare > 0);
-            let Some((index, _)) = spare.max_by_key(|(_, column)| column.spare) else { break };
+            let spare = table
+                .0
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| column.spare > 0);
+            let Some((index, _)) = spare.max_by_key(|(_, column)| column.spare) else {
+                break;
+            };
             table.0.remove(index);
         }
         let mut excess = width.map_or(0, |width| table.width().saturating_sub(width));
@@ -154,12 +196,20 @@ impl Table {
 
     pub(super) fn render(&self, with_headers: bool, colour: bool) -> String {
         let mut out = String::new();
-        for row in with_headers.then_some(None).into_iter().chain((0..self.row_count()).map(Some)) {
+        for row in with_headers
+            .then_some(None)
+            .into_iter()
+            .chain((0..self.row_count()).map(Some))
+        {
             let mut owed = 0;
             for column in &self.0 {
                 let cell = row.map_or(&column.header, |row| &column.cells[row]);
                 let padding = column.width - cell.text.width();
-                let (before, after) = if column.right_aligned { (padding, 0) } else { (0, padding) };
+                let (before, after) = if column.right_aligned {
+                    (padding, 0)
+                } else {
+                    (0, padding)
+                };
                 out.extend(iter::repeat_n(' ', owed + before));
                 cell.write(&mut out, colour);
                 owed = after + GAP;
@@ -170,8 +220,14 @@ impl Table {
     }
 
     fn width(&self) -> usize {
-        let Some((last, others)) = self.0.split_last() else { return 0 };
-        let last = if last.is_cuttable { last.width } else { last.width.min(LAST_COLUMN_BUDGET) };
+        let Some((last, others)) = self.0.split_last() else {
+            return 0;
+        };
+        let last = if last.is_cuttable {
+            last.width
+        } else {
+            last.width.min(LAST_COLUMN_BUDGET)
+        };
         span(others) + last
     }
 }

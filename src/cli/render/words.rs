@@ -15,7 +15,12 @@ pub fn taint(taint: &api::Taint) -> String {
         api::TaintEffect::PreferNoSchedule => ":PreferNoSchedule",
         api::TaintEffect::NoExecute => ":NoExecute",
     };
-    format!("{}{}{}{effect}", taint.key, if taint.value.is_empty() { "" } else { "=" }, taint.value)
+    format!(
+        "{}{}{}{effect}",
+        taint.key,
+        if taint.value.is_empty() { "" } else { "=" },
+        taint.value
+    )
 }
 
 pub fn taints(taints: &[api::Taint]) -> String {
@@ -25,23 +30,32 @@ pub fn taints(taints: &[api::Taint]) -> String {
 /// `available`, or the reasons, leaving out the taints that only repeat another reason.
 pub fn availability(reasons: &[api::UnavailableReason]) -> Cell {
     let has = |kind| reasons.iter().any(|reason| reason.kind() == kind);
-    let word = |reason: &api::UnavailableReason| match reason.taint.as_ref().map(|taint| &*taint.key) {
-        Some("node.kubernetes.io/unschedulable") if has(Kind::Cordoned) => None,
-        Some("node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable") if has(Kind::NotReady) => {
-            None
-        }
-        Some(key) => Some(format!("taint:{key}")),
-        None => Some(enum_word(reason.kind().as_str_name(), "KIND_")),
-    };
+    let word =
+        |reason: &api::UnavailableReason| match reason.taint.as_ref().map(|taint| &*taint.key) {
+            Some("node.kubernetes.io/unschedulable") if has(Kind::Cordoned) => None,
+            Some("node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
+                if has(Kind::NotReady) =>
+            {
+                None
+            }
+            Some(key) => Some(format!("taint:{key}")),
+            None => Some(enum_word(reason.kind().as_str_name(), "KIND_")),
+        };
     match reasons {
         [] => Cell::new("available", Tone::Good),
-        _ => Cell::new(reasons.iter().filter_map(word).unique().join(","), Tone::Bad),
+        _ => Cell::new(
+            reasons.iter().filter_map(word).unique().join(","),
+            Tone::Bad,
+        ),
     }
 }
 
 /// `not-ready` for `KIND_NOT_READY`, and nothing for an unspecified value.
 pub fn enum_word(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).trim_end_matches("UNSPECIFIED").to_lowercase().replace('_', "-")
+    name.trim_start_matches(prefix)
+        .trim_end_matches("UNSPECIFIED")
+        .to_lowercase()
+        .replace('_', "-")
 }
 
 pub fn plural(count: impl Into<i64>, one: &str, many: &str) -> String {
@@ -51,7 +65,9 @@ pub fn plural(count: impl Into<i64>, one: &str, many: &str) -> String {
 
 /// The time since, in its largest unit.
 pub fn age(since: Option<prost_types::Timestamp>) -> String {
-    let Some(since) = since.and_then(|since| SystemTime::try_from(since).ok()) else { return String::new() };
+    let Some(since) = since.and_then(|since| SystemTime::try_from(since).ok()) else {
+        return String::new();
+    };
     match since.elapsed().unwrap_or_default().as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),

@@ -23,14 +23,26 @@ pub fn candidate(given: Option<check_fit_request::Candidate>) -> Result<Candidat
 }
 
 fn from_shape(shape: &api::PodShape) -> Result<Candidate> {
-    let requests =
-        shape.requests.iter().map(|(name, text)| manifest::requested_quantity("pod.requests", name, text));
-    let label =
-        |(key, value): (&String, &String)| Ok((label_key("pod.node_selector", key)?, Text::new(value)));
+    let requests = shape
+        .requests
+        .iter()
+        .map(|(name, text)| manifest::requested_quantity("pod.requests", name, text));
+    let label = |(key, value): (&String, &String)| {
+        Ok((label_key("pod.node_selector", key)?, Text::new(value)))
+    };
     let mut candidate = Candidate {
         requests: requests.collect::<Result<ResourceList, _>>()?.round_up(),
-        tolerations: shape.tolerations.iter().enumerate().map(toleration).collect::<Result<_>>()?,
-        node_selector: shape.node_selector.iter().map(label).collect::<Result<_>>()?,
+        tolerations: shape
+            .tolerations
+            .iter()
+            .enumerate()
+            .map(toleration)
+            .collect::<Result<_>>()?,
+        node_selector: shape
+            .node_selector
+            .iter()
+            .map(label)
+            .collect::<Result<_>>()?,
         ..Candidate::default()
     };
     candidate.requests.pods = 1;
@@ -39,13 +51,22 @@ fn from_shape(shape: &api::PodShape) -> Result<Candidate> {
 
 fn toleration((index, given): (usize, &api::Toleration)) -> Result<Toleration> {
     let path = format!("pod.tolerations[{index}]");
-    let exists = enumerator::<Operator>(&format!("{path}.operator"), given.operator)? == Operator::Exists;
+    let exists =
+        enumerator::<Operator>(&format!("{path}.operator"), given.operator)? == Operator::Exists;
     let effect = effect(&format!("{path}.effect"), given.effect)?;
-    Ok(manifest::toleration(&path, &given.key, exists, &given.value, effect)?)
+    Ok(manifest::toleration(
+        &path,
+        &given.key,
+        exists,
+        &given.value,
+        effect,
+    )?)
 }
 
 pub fn topology_key(key: &str) -> Result<Option<Text>> {
-    Ok((!key.is_empty()).then(|| label_key("topology_key", key)).transpose()?)
+    Ok((!key.is_empty())
+        .then(|| label_key("topology_key", key))
+        .transpose()?)
 }
 
 pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {
@@ -54,7 +75,10 @@ pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {
         replicas,
         available: entry.available,
     };
-    let domain = |(value, replicas): (&Text, i64)| api::DomainFit { value: value.into(), replicas };
+    let domain = |(value, replicas): (&Text, i64)| api::DomainFit {
+        value: value.into(),
+        replicas,
+    };
     api::CheckFitResponse {
         snapshot: None,
         replicas: answer.replicas,
@@ -72,7 +96,11 @@ pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {
     }
 }
 
-fn rejection(candidate: &Candidate, obstacle: &Obstacle, rejected: &Rejected<'_>) -> api::Rejection {
+fn rejection(
+    candidate: &Candidate,
+    obstacle: &Obstacle,
+    rejected: &Rejected<'_>,
+) -> api::Rejection {
     let (kind, subject) = match obstacle {
         Obstacle::NodeName(name) => (Kind::NodeName, name.to_string()),
         Obstacle::Cordoned => (Kind::Cordoned, String::new()),
@@ -85,12 +113,24 @@ fn rejection(candidate: &Candidate, obstacle: &Obstacle, rejected: &Rejected<'_>
     };
     let example = |entry: &NodeEntry| {
         let [requested, free, allocatable] = match obstacle {
-            Obstacle::Insufficient(name) => [&candidate.requests, &entry.free, &entry.node().allocatable]
-                .map(|amounts| saturate(amounts.get(name))),
+            Obstacle::Insufficient(name) => {
+                [&candidate.requests, &entry.free, &entry.node().allocatable]
+                    .map(|amounts| saturate(amounts.get(name)))
+            }
             _ => [0; 3],
         };
-        api::RejectionExample { node: entry.node().name.to_string(), requested, free, allocatable }
+        api::RejectionExample {
+            node: entry.node().name.to_string(),
+            requested,
+            free,
+            allocatable,
+        }
     };
     let examples = rejected.examples().map(example).collect();
-    api::Rejection { kind: kind.into(), subject, node_count: rejected.node_count, examples }
+    api::Rejection {
+        kind: kind.into(),
+        subject,
+        node_count: rejected.node_count,
+        examples,
+    }
 }

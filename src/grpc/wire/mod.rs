@@ -22,7 +22,12 @@ impl From<&Resources> for api::Resources {
     fn from(resources: &Resources) -> Self {
         // Collecting would sort the names again, in a vector of their own.
         let mut extended = BTreeMap::new();
-        extended.extend(resources.extended().iter().map(|(name, amount)| (name.into(), saturate(*amount))));
+        extended.extend(
+            resources
+                .extended()
+                .iter()
+                .map(|(name, amount)| (name.into(), saturate(*amount))),
+        );
         Self {
             cpu_millis: saturate(resources.cpu_millis),
             memory_bytes: saturate(resources.memory_bytes),
@@ -61,6 +66,10 @@ impl From<Effect> for api::TaintEffect {
 impl From<&Taint> for api::Taint {
     fn from(taint: &Taint) -> Self {
         let effect = api::TaintEffect::from(taint.effect);
-        Self { key: taint.key.to_string(), value: taint.value.to_string(), effect: effect.into() }
+        Self {
+            key: taint.key.to_string(),
+            value: taint.value.to_string(),
+            effect: effect.into(),
+        }
     }
 }

@@ -14,8 +14,8 @@ use crate::{
         reply::{ITEMS_FIELD, field},
     },
     model::{
-        CapacityType, Condition, Inventory, Labels, Node, NodeStatus, Resources, SystemInfo, Unavailable,
-        UnavailableKind,
+        CapacityType, Condition, Inventory, Labels, Node, NodeStatus, Resources, SystemInfo,
+        Unavailable, UnavailableKind,
     },
 };
 
@@ -58,7 +58,12 @@ pub fn member(RatedNode { node, standing }: &RatedNode) -> api::Member {
 }
 
 fn basic(entry: &NodeEntry) -> api::Node {
-    let api::Member { name, available, unavailable_reasons, taints } = member(&entry.rated);
+    let api::Member {
+        name,
+        available,
+        unavailable_reasons,
+        taints,
+    } = member(&entry.rated);
     let (node, standing) = (entry.node(), entry.standing());
     api::Node {
         name,
@@ -78,12 +83,24 @@ fn basic(entry: &NodeEntry) -> api::Node {
 fn allocation(entry: &NodeEntry) -> api::Node {
     let (node, usage) = (entry.node(), &entry.usage);
     let fractions = |used: &Resources| {
-        let fraction = |(name, _)| Some((format!("{name}"), used.fraction_of(&node.allocatable, &name)?));
+        let fraction = |(name, _)| {
+            Some((
+                format!("{name}"),
+                used.fraction_of(&node.allocatable, &name)?,
+            ))
+        };
         node.allocatable.iter().filter_map(fraction).collect()
     };
-    let by_priority = usage.by_priority.iter().map(|&((priority, managed), ref requested)| {
-        api::PriorityRequests { priority, managed, requested: resources(requested) }
-    });
+    let by_priority = usage
+        .by_priority
+        .iter()
+        .map(
+            |&((priority, managed), ref requested)| api::PriorityRequests {
+                priority,
+                managed,
+                requested: resources(requested),
+            },
+        );
     api::Node {
         capacity: resources(&node.capacity),
         requested: resources(&usage.requested),
@@ -127,7 +144,11 @@ fn reason(reason: &Unavailable) -> api::UnavailableReason {
         UnavailableKind::UntoleratedTaint(taint) => (Kind::UntoleratedTaint, Some(taint.into())),
         UnavailableKind::Unreadable => (Kind::Unreadable, None),
     };
-    api::UnavailableReason { kind: kind.into(), taint, since: timestamp(reason.since) }
+    api::UnavailableReason {
+        kind: kind.into(),
+        taint,
+        since: timestamp(reason.since),
+    }
 }
 
 fn condition(condition: &Condition) -> api::Condition {
@@ -180,9 +201,15 @@ fn inventory(node: &Node) -> api::Inventory {
 }
 
 fn pairs(labels: &Labels) -> BTreeMap<String, String> {
-    labels.iter().map(|(key, value)| (key.into(), value.into())).collect()
+    labels
+        .iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
 }
 
 fn timestamp(time: Option<Timestamp>) -> Option<prost_types::Timestamp> {
-    time.map(|time| prost_types::Timestamp { seconds: time.as_second(), nanos: 0 })
+    time.map(|time| prost_types::Timestamp {
+        seconds: time.as_second(),
+        nanos: 0,
+    })
 }

@@ -6,16 +6,21 @@ use crate::{
     api,
     grpc::error::{Error, Result},
     k8s::manifest::label_key,
-    model::{Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, quoted, selector::Target},
+    model::{
+        Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, quoted, selector::Target,
+    },
     query::Filter,
 };
 
 pub fn count(field: &str, number: i32) -> Result<usize> {
-    number.try_into().map_err(|_| Error::invalid(field, format_args!("{number} is negative")))
+    number
+        .try_into()
+        .map_err(|_| Error::invalid(field, format_args!("{number} is negative")))
 }
 
 pub(super) fn enumerator<T: TryFrom<i32>>(field: &str, number: i32) -> Result<T> {
-    T::try_from(number).map_err(|_| Error::invalid(field, format_args!("{number} is not a known value")))
+    T::try_from(number)
+        .map_err(|_| Error::invalid(field, format_args!("{number} is not a known value")))
 }
 
 pub(super) fn effect(field: &str, number: i32) -> Result<Option<Effect>> {
@@ -28,7 +33,9 @@ pub(super) fn effect(field: &str, number: i32) -> Result<Option<Effect>> {
 }
 
 pub fn filter(filter: &Option<api::NodeFilter>) -> Result<Filter> {
-    let Some(filter) = filter else { return Ok(Filter::default()) };
+    let Some(filter) = filter else {
+        return Ok(Filter::default());
+    };
     let set = |texts: &[String]| texts.iter().map(Text::new).collect();
     let selector = |field, text, target| {
         Selector::parse(text, target)
@@ -40,7 +47,11 @@ pub fn filter(filter: &Option<api::NodeFilter>) -> Result<Filter> {
         names: set(&filter.names),
         name_contains: filter.name_contains.clone(),
         uid: filter.uid.clone(),
-        labels: selector("filter.label_selector", &filter.label_selector, Target::Labels)?,
+        labels: selector(
+            "filter.label_selector",
+            &filter.label_selector,
+            Target::Labels,
+        )?,
         annotations: selector(
             "filter.annotation_selector",
             &filter.annotation_selector,
@@ -48,7 +59,12 @@ pub fn filter(filter: &Option<api::NodeFilter>) -> Result<Filter> {
         )?,
         owner_uid: Text::non_empty(&filter.owner_uid),
         owner_kind: Text::non_empty(&filter.owner_kind),
-        statuses: filter.statuses.iter().copied().map(status).collect::<Result<_>>()?,
+        statuses: filter
+            .statuses
+            .iter()
+            .copied()
+            .map(status)
+            .collect::<Result<_>>()?,
         available: filter.available,
         ready: filter.ready,
         schedulable: filter.schedulable,
@@ -60,9 +76,10 @@ fn status(number: i32) -> Result<NodeStatus> {
         api::NodeStatus::Running => Ok(NodeStatus::Running),
         api::NodeStatus::Warning => Ok(NodeStatus::Warning),
         api::NodeStatus::Unschedulable => Ok(NodeStatus::Unschedulable),
-        api::NodeStatus::Unspecified => {
-            Err(Error::invalid("filter.statuses", "no node's status is UNSPECIFIED"))
-        }
+        api::NodeStatus::Unspecified => Err(Error::invalid(
+            "filter.statuses",
+            "no node's status is UNSPECIFIED",
+        )),
     }
 }
 
@@ -73,20 +90,43 @@ pub fn edit(request: &api::UpdateNodeRequest) -> Result<NodeEdit> {
         let effect = effect.ok_or_else(|| {
             Error::invalid(
                 "add_taints",
-                format!("{} needs an effect: NoSchedule, PreferNoSchedule or NoExecute", quoted(&taint.key)),
+                format!(
+                    "{} needs an effect: NoSchedule, PreferNoSchedule or NoExecute",
+                    quoted(&taint.key)
+                ),
             )
         })?;
-        Ok(Taint::new(&label_key("add_taints", &taint.key)?, &taint.value, effect))
+        Ok(Taint::new(
+            &label_key("add_taints", &taint.key)?,
+            &taint.value,
+            effect,
+        ))
     };
     let removed = |taint: &api::Taint| {
         let key = Some(label_key("remove_taints", &taint.key)?);
-        Ok(Toleration { key, value: None, effect: effect("remove_taints", taint.effect)? })
+        Ok(Toleration {
+            key,
+            value: None,
+            effect: effect("remove_taints", taint.effect)?,
+        })
     };
     Ok(NodeEdit {
         labels: changes("remove_labels", &request.set_labels, &request.remove_labels)?,
-        annotations: changes("remove_annotations", &request.set_annotations, &request.remove_annotations)?,
-        add_taints: request.add_taints.iter().map(added).collect::<Result<_>>()?,
-        remove_taints: request.remove_taints.iter().map(removed).collect::<Result<_>>()?,
+        annotations: changes(
+            "remove_annotations",
+            &request.set_annotations,
+            &request.remove_annotations,
+        )?,
+        add_taints: request
+            .add_taints
+            .iter()
+            .map(added)
+            .collect::<Result<_>>()?,
+        remove_taints: request
+            .remove_taints
+            .iter()
+            .map(removed)
+            .collect::<Result<_>>()?,
         cordon: request.unschedulable,
     })
 }
@@ -97,8 +137,15 @@ fn changes(
     remove: &[String],
 ) -> Result<BTreeMap<String, Option<String>>> {
     if let Some(key) = remove.iter().find(|key| set.contains_key(*key)) {
-        return Err(Error::invalid(field, format_args!("{} is also being set", quoted(key))));
+        return Err(Error::invalid(
+            field,
+            format_args!("{} is also being set", quoted(key)),
+        ));
     }
-    let set = set.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
-    Ok(set.chain(remove.iter().map(|key| (key.clone(), None))).collect())
+    let set = set
+        .iter()
+        .map(|(key, value)| (key.clone(), Some(value.clone())));
+    Ok(set
+        .chain(remove.iter().map(|key| (key.clone(), None)))
+        .collect())
 }

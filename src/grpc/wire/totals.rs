@@ -23,7 +23,11 @@ pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Bytes {
         let encode_members = || members(roster.members.values().map(|member| &*member.0));
         let members = with_members.then(|| &roster.encoded.get_or_init(0, encode_members)[..]);
         let totals = group.encoded.get_or_init(0, || without_members(id, group));
-        put_field(ITEMS_FIELD, &[totals, members.unwrap_or_default()], &mut fields);
+        put_field(
+            ITEMS_FIELD,
+            &[totals, members.unwrap_or_default()],
+            &mut fields,
+        );
     }
     fields.into()
 }
@@ -35,7 +39,11 @@ pub fn partial_groups<'a>(
     let mut fields = Vec::new();
     for (id, group, entries) in groups {
         let members = with_members.then(|| members(entries.iter().map(|entry| &*entry.rated)));
-        put_field(ITEMS_FIELD, &[&without_members(id, &group), &members.unwrap_or_default()], &mut fields);
+        put_field(
+            ITEMS_FIELD,
+            &[&without_members(id, &group), &members.unwrap_or_default()],
+            &mut fields,
+        );
     }
     fields.into()
 }
@@ -50,15 +58,25 @@ fn without_members(id: &Text, group: &Group) -> Bytes {
     };
     // In most small groups every node is available, and then one encoding serves as both summaries.
     let available = summary(&totals.available).encode_to_vec();
-    let all = (totals.counts.available < totals.counts.total).then(|| summary(&totals.all()).encode_to_vec());
+    let all = (totals.counts.available < totals.counts.total)
+        .then(|| summary(&totals.all()).encode_to_vec());
     let mut fields = head.encode_to_vec();
-    put_field(GROUP_ALL_FIELD, &[all.as_ref().unwrap_or(&available)], &mut fields);
+    put_field(
+        GROUP_ALL_FIELD,
+        &[all.as_ref().unwrap_or(&available)],
+        &mut fields,
+    );
     put_field(GROUP_AVAILABLE_FIELD, &[&available], &mut fields);
     fields.into()
 }
 
 fn members<'a>(nodes: impl Iterator<Item = &'a RatedNode>) -> Bytes {
-    api::NodeGroup { members: nodes.map(member).collect(), ..Default::default() }.encode_to_vec().into()
+    api::NodeGroup {
+        members: nodes.map(member).collect(),
+        ..Default::default()
+    }
+    .encode_to_vec()
+    .into()
 }
 
 pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatisticsResponse {
@@ -73,7 +91,12 @@ pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatis
             requests: resources(&pending.requests),
             limits: resources(&pending.limits),
         }),
-        tenant_quota: Some(quota(snapshot.quota.as_deref().unwrap_or(&TenantQuota::Unavailable))),
+        tenant_quota: Some(quota(
+            snapshot
+                .quota
+                .as_deref()
+                .unwrap_or(&TenantQuota::Unavailable),
+        )),
     }
 }
 
@@ -89,9 +112,15 @@ fn summary(summary: &Summary) -> api::ResourceSummary {
 }
 
 fn quota(quota: &TenantQuota) -> api::TenantQuota {
-    let only = |state: State| api::TenantQuota { state: state.into(), ..Default::default() };
+    let only = |state: State| api::TenantQuota {
+        state: state.into(),
+        ..Default::default()
+    };
     let amounts = |amounts: &BTreeMap<ResourceName, i128>| {
-        amounts.iter().map(|(name, amount)| (name.to_string(), saturate(*amount))).collect()
+        amounts
+            .iter()
+            .map(|(name, amount)| (name.to_string(), saturate(*amount)))
+            .collect()
     };
     match quota {
         TenantQuota::NotInstalled => only(State::NotInstalled),
@@ -108,7 +137,19 @@ fn quota(quota: &TenantQuota) -> api::TenantQuota {
 }
 
 impl From<Counts> for api::NodeCounts {
-    fn from(Counts { total, ready, schedulable, available }: Counts) -> Self {
-        Self { total, ready, schedulable, available }
+    fn from(
+        Counts {
+            total,
+            ready,
+            schedulable,
+            available,
+        }: Counts,
+    ) -> Self {
+        Self {
+            total,
+            ready,
+            schedulable,
+            available,
+        }
     }
 }

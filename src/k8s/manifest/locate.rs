@@ -25,7 +25,10 @@ impl Template<'_> {
     pub fn replicas(&self) -> Result<Option<i64>, FieldError> {
         let at_once = |(path, parent): &(String, &Value)| {
             let count = |key| typed::<Option<u32>>(&parent[key], &join(path, key));
-            let (wanted, completions) = (count("replicas")?.or(count("parallelism")?), count("completions")?);
+            let (wanted, completions) = (
+                count("replicas")?.or(count("parallelism")?),
+                count("completions")?,
+            );
             Ok(wanted.map(|wanted| i64::from(wanted.min(completions.unwrap_or(wanted)))))
         };
         self.parents
@@ -41,14 +44,25 @@ pub fn pod_spec(documents: &[Value]) -> Result<Template<'_>, FieldError> {
         search(document, String::new(), &mut Vec::new(), &mut found);
     }
     if found.len() > 1 {
-        let mut places = found.iter().take(4).map(|template| format!("{} {}", template.kind, template.path));
-        let problem =
-            format!("there are {} pod templates ({}); send one at a time", found.len(), places.join(", "));
+        let mut places = found
+            .iter()
+            .take(4)
+            .map(|template| format!("{} {}", template.kind, template.path));
+        let problem = format!(
+            "there are {} pod templates ({}); send one at a time",
+            found.len(),
+            places.join(", ")
+        );
         return Err(FieldError::new("containers", problem));
     }
     let none = "none found; expected a Pod, a pod spec, or a workload with a pod template";
-    let template = found.pop().ok_or_else(|| FieldError::new("containers", none))?;
-    if template.spec["containers"].as_array().is_none_or(Vec::is_empty) {
+    let template = found
+        .pop()
+        .ok_or_else(|| FieldError::new("containers", none))?;
+    if template.spec["containers"]
+        .as_array()
+        .is_none_or(Vec::is_empty)
+    {
         return Err(FieldError::new(
             join(&template.path, "containers"),
             "must be a list of at least one container",
@@ -68,13 +82,24 @@ fn search<'a>(
     }
     match value {
         Value::Object(fields) if fields.contains_key("containers") => {
-            let kind =
-                parents.iter().rev().find_map(|(_, parent)| parent["kind"].as_str()).unwrap_or_default();
-            found.push(Template { spec: value, path, kind, parents: parents.clone() });
+            let kind = parents
+                .iter()
+                .rev()
+                .find_map(|(_, parent)| parent["kind"].as_str())
+                .unwrap_or_default();
+            found.push(Template {
+                spec: value,
+                path,
+                kind,
+                parents: parents.clone(),
+            });
         }
         Value::Object(fields) => {
             parents.push((path.clone(), value));
-            for (key, inner) in fields.iter().filter(|(key, _)| !HOLD_NO_SPEC.contains(&key.as_str())) {
+            for (key, inner) in fields
+                .iter()
+                .filter(|(key, _)| !HOLD_NO_SPEC.contains(&key.as_str()))
+            {
                 search(inner, join(&path, key), parents, found);
             }
             parents.pop();

@@ -45,26 +45,50 @@ pub fn parse(text: &str) -> Result<Candidate, FieldError> {
     if template.kind == "DaemonSet" {
         candidate.run_as_daemon(spec.host_network);
     }
-    let containers =
-        spec.init_containers.iter().chain(&spec.containers).map(|container| &container.resources);
-    let sizes = containers.chain([&spec.resources]).map(|each| 1 + each.requests.len() + each.limits.len());
-    within_limit(sizes.sum::<usize>() + spec.overhead.len(), "containers, requests and limits")?;
+    let containers = spec
+        .init_containers
+        .iter()
+        .chain(&spec.containers)
+        .map(|container| &container.resources);
+    let sizes = containers
+        .chain([&spec.resources])
+        .map(|each| 1 + each.requests.len() + each.limits.len());
+    within_limit(
+        sizes.sum::<usize>() + spec.overhead.len(),
+        "containers, requests and limits",
+    )?;
     candidate.requests = requests::after_defaulting(spec, path)?;
     admit(candidate)
 }
 
 /// Checks a candidate's size and gives it the API server's default tolerations.
 pub fn admit(mut candidate: Candidate) -> Result<Candidate, FieldError> {
-    let terms = candidate.affinity.iter().flatten().map(|term| term.labels.0.len() + term.names.0.len());
-    let others = [candidate.tolerations.len(), candidate.node_selector.len(), candidate.host_ports.len()];
+    let terms = candidate
+        .affinity
+        .iter()
+        .flatten()
+        .map(|term| term.labels.0.len() + term.names.0.len());
+    let others = [
+        candidate.tolerations.len(),
+        candidate.node_selector.len(),
+        candidate.host_ports.len(),
+    ];
     let count = terms.chain(others).sum::<usize>() + candidate.requests.extended().len();
-    within_limit(count, "tolerations, selectors, affinity expressions, host ports and resources")?;
+    within_limit(
+        count,
+        "tolerations, selectors, affinity expressions, host ports and resources",
+    )?;
     candidate.add_default_tolerations();
     Ok(candidate)
 }
 
 fn within_limit(count: usize, what: &str) -> Result<(), FieldError> {
-    let refusal = || FieldError::new("spec", format_args!("has more than {MAX_CONSTRAINTS} {what}"));
+    let refusal = || {
+        FieldError::new(
+            "spec",
+            format_args!("has more than {MAX_CONSTRAINTS} {what}"),
+        )
+    };
     (count <= MAX_CONSTRAINTS).then_some(()).ok_or_else(refusal)
 }
 
@@ -88,7 +112,11 @@ fn typed<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T, FieldError
 }
 
 fn join(path: &str, field: impl std::fmt::Display) -> String {
-    if path.is_empty() { field.to_string() } else { format!("{path}.{field}") }
+    if path.is_empty() {
+        field.to_string()
+    } else {
+        format!("{path}.{field}")
+    }
 }
 
 /// The entries of the list at `key`, each with its path.
@@ -99,7 +127,9 @@ fn entries<'a>(
 ) -> impl Iterator<Item = (String, &'a Value)> + use<'a> {
     let path = join(path, key);
     let items = object[key].as_array().into_iter().flatten();
-    items.enumerate().map(move |(index, item)| (format!("{path}[{index}]"), item))
+    items
+        .enumerate()
+        .map(move |(index, item)| (format!("{path}[{index}]"), item))
 }
 
 #[cfg(test)]

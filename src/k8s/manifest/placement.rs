@@ -13,7 +13,8 @@ use crate::{
     },
 };
 
-const TERMS: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+const TERMS: &str =
+    "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -100,16 +101,25 @@ enum Operator {
 impl Placement {
     pub fn to_candidate(&self, path: &str) -> Result<Candidate, FieldError> {
         let tolerations = self.tolerations.iter().enumerate();
-        let tolerations =
-            tolerations.map(|(at, each)| each.to_model(&join(path, format_args!("tolerations[{at}]"))));
+        let tolerations = tolerations
+            .map(|(at, each)| each.to_model(&join(path, format_args!("tolerations[{at}]"))));
         let label = |(key, value): (&String, &Option<String>)| {
-            Ok((label_key(&join(path, "nodeSelector"), key)?, Text::new(value.as_deref().unwrap_or(""))))
+            Ok((
+                label_key(&join(path, "nodeSelector"), key)?,
+                Text::new(value.as_deref().unwrap_or("")),
+            ))
         };
         let required = self.affinity.node.required.as_ref();
         Ok(Candidate {
             tolerations: tolerations.collect::<Result<_, _>>()?,
-            node_selector: self.node_selector.iter().map(label).collect::<Result<_, _>>()?,
-            affinity: required.map(|selector| selector.to_model(&join(path, TERMS))).transpose()?,
+            node_selector: self
+                .node_selector
+                .iter()
+                .map(label)
+                .collect::<Result<_, _>>()?,
+            affinity: required
+                .map(|selector| selector.to_model(&join(path, TERMS)))
+                .transpose()?,
             ..Candidate::default()
         })
     }
@@ -117,8 +127,8 @@ impl Placement {
 
 impl Toleration {
     fn to_model(&self, path: &str) -> Result<model::Toleration, FieldError> {
-        let [key, operator, value, effect] =
-            [&self.key, &self.operator, &self.value, &self.effect].map(|text| text.as_deref().unwrap_or(""));
+        let [key, operator, value, effect] = [&self.key, &self.operator, &self.value, &self.effect]
+            .map(|text| text.as_deref().unwrap_or(""));
         if !matches!(operator, "" | "Equal" | "Exists") {
             let problem = format!("{} is not Equal or Exists", quoted(operator));
             return Err(FieldError::new(join(path, "operator"), problem));
@@ -138,12 +148,22 @@ pub fn toleration(
     effect: Option<Effect>,
 ) -> Result<model::Toleration, FieldError> {
     if key.is_empty() && !exists {
-        return Err(FieldError::new(join(path, "operator"), "must be Exists when the key is empty"));
+        return Err(FieldError::new(
+            join(path, "operator"),
+            "must be Exists when the key is empty",
+        ));
     }
     if exists && !value.is_empty() {
-        return Err(FieldError::new(join(path, "value"), "must be empty when the operator is Exists"));
+        return Err(FieldError::new(
+            join(path, "value"),
+            "must be empty when the operator is Exists",
+        ));
     }
-    Ok(model::Toleration { key: Text::non_empty(key), value: (!exists).then(|| value.into()), effect })
+    Ok(model::Toleration {
+        key: Text::non_empty(key),
+        value: (!exists).then(|| value.into()),
+        effect,
+    })
 }
 
 pub fn label_key(path: &str, key: &str) -> Result<Text, FieldError> {
@@ -157,30 +177,49 @@ impl NodeSelector {
             return Err(FieldError::new(path, "must have at least one term"));
         }
         let terms = self.node_selector_terms.iter().enumerate();
-        terms.filter_map(|(at, term)| term.to_model(&format!("{path}[{at}]")).transpose()).collect()
+        terms
+            .filter_map(|(at, term)| term.to_model(&format!("{path}[{at}]")).transpose())
+            .collect()
     }
 }
 
 impl Term {
     /// `None` for a term that is admitted and matches no node: an empty one, or one with a bound that is no number.
     fn to_model(&self, path: &str) -> Result<Option<AffinityTerm>, FieldError> {
-        let labels = self.match_expressions.iter().enumerate().map(|(at, expression)| {
-            let path = format!("{path}.matchExpressions[{at}]");
-            let key = label_key(&path, &expression.key)?;
-            Ok(expression.test(&path)?.map(|test| Requirement { key, test }))
-        });
-        let names = self.match_fields.iter().enumerate().map(|(at, expression)| {
-            let path = format!("{path}.matchFields[{at}]");
-            if !matches!((&expression.operator, expression.values.len()), (Operator::In | Operator::NotIn, 1))
-            {
-                return Err(FieldError::new(path, "must be In or NotIn, with one value"));
-            }
-            Ok(expression.test(&path)?.map(|test| Requirement { key: Text::default(), test }))
-        });
+        let labels = self
+            .match_expressions
+            .iter()
+            .enumerate()
+            .map(|(at, expression)| {
+                let path = format!("{path}.matchExpressions[{at}]");
+                let key = label_key(&path, &expression.key)?;
+                Ok(expression
+                    .test(&path)?
+                    .map(|test| Requirement { key, test }))
+            });
+        let names = self
+            .match_fields
+            .iter()
+            .enumerate()
+            .map(|(at, expression)| {
+                let path = format!("{path}.matchFields[{at}]");
+                if !matches!(
+                    (&expression.operator, expression.values.len()),
+                    (Operator::In | Operator::NotIn, 1)
+                ) {
+                    return Err(FieldError::new(path, "must be In or NotIn, with one value"));
+                }
+                Ok(expression.test(&path)?.map(|test| Requirement {
+                    key: Text::default(),
+                    test,
+                }))
+            });
         let labels: Option<Vec<_>> = labels.collect::<Result<_, FieldError>>()?;
         let term = labels.zip(names.collect::<Result<_, _>>()?);
-        let term =
-            term.map(|(labels, names)| AffinityTerm { labels: Selector(labels), names: Selector(names) });
+        let term = term.map(|(labels, names)| AffinityTerm {
+            labels: Selector(labels),
+            names: Selector(names),
+        });
         Ok(term.filter(|term| !term.labels.is_empty() || !term.names.is_empty()))
     }
 }
@@ -189,8 +228,12 @@ impl<Key> Expression<Key> {
     fn test(&self, path: &str) -> Result<Option<Test>, FieldError> {
         let set = || self.values.iter().map(Text::new).collect();
         let number = |bound: &String| bound.parse().ok().filter(|bound| *bound >= 0);
-        let needs =
-            |values| Err(FieldError::new(join(path, "values"), format_args!("this operator takes {values}")));
+        let needs = |values| {
+            Err(FieldError::new(
+                join(path, "values"),
+                format_args!("this operator takes {values}"),
+            ))
+        };
         match (&self.operator, &self.values[..]) {
             (Operator::In | Operator::NotIn, []) => needs("at least one"),
             (Operator::In, _) => Ok(Some(Test::In(set()))),

@@ -17,20 +17,32 @@ use crate::{
 pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, FieldError> {
     check_quantities(&spec.overhead, &join(path, "overhead"))?;
     check(&spec.resources, &join(path, "resources"))?;
-    let mut names = spec.resources.requests.keys().chain(spec.resources.limits.keys());
+    let mut names = spec
+        .resources
+        .requests
+        .keys()
+        .chain(spec.resources.limits.keys());
     if let Some(name) = names.find(|name| !ResourceName::from(name.as_str()).is_pod_level()) {
-        let problem =
-            format!("{} must be set on a container; a pod has only cpu, memory and huge pages", quoted(name));
+        let problem = format!(
+            "{} must be set on a container; a pod has only cpu, memory and huge pages",
+            quoted(name)
+        );
         return Err(FieldError::new(join(path, "resources"), problem));
     }
-    for (key, containers) in
-        [("initContainers", &mut spec.init_containers), ("containers", &mut spec.containers)]
-    {
+    for (key, containers) in [
+        ("initContainers", &mut spec.init_containers),
+        ("containers", &mut spec.containers),
+    ] {
         for (index, container) in containers.iter_mut().enumerate() {
             let path = join(path, format_args!("{key}[{index}]"));
-            if !matches!(&*container.restart_policy, "" | "Always" | "OnFailure" | "Never") {
-                let problem =
-                    format!("{} is not Always, OnFailure or Never", quoted(&container.restart_policy));
+            if !matches!(
+                &*container.restart_policy,
+                "" | "Always" | "OnFailure" | "Never"
+            ) {
+                let problem = format!(
+                    "{} is not Always, OnFailure or Never",
+                    quoted(&container.restart_policy)
+                );
                 return Err(FieldError::new(join(&path, "restartPolicy"), problem));
             }
             check(&container.resources, &join(&path, "resources"))?;
@@ -44,14 +56,24 @@ pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, Fiel
             || !containers().any(|c| c.resources.requests.contains_key(name))
     });
     let overhead = resource_list(&spec.overhead, "overhead")?;
-    let [requests, limits] = Pod { spec, ..Pod::default() }.demands()?;
+    let [requests, limits] = Pod {
+        spec,
+        ..Pod::default()
+    }
+    .demands()?;
     // Versions differ only over a resize, which a new pod is not in.
     let total = |demand, overhead| accounting::requests(demand, overhead, KubeVersion::default());
-    let containers_alone = Demand { pod_level: Stages::default(), ..requests.clone() };
+    let containers_alone = Demand {
+        pod_level: Stages::default(),
+        ..requests.clone()
+    };
     let needed = total(&containers_alone, ResourceList::EMPTY);
     for (key, demand) in [("limits", &limits), ("requests", &requests)] {
-        if let Some((name, _)) =
-            demand.pod_level.desired.amounts().find(|(name, all)| *all < needed.get(name))
+        if let Some((name, _)) = demand
+            .pod_level
+            .desired
+            .amounts()
+            .find(|(name, all)| *all < needed.get(name))
         {
             let path = join(path, format_args!("resources.{key}.{name}"));
             return Err(FieldError::new(path, "is less than its containers request"));
@@ -62,7 +84,10 @@ pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, Fiel
 
 fn request_limits(requirements: &mut Requirements, applies: impl Fn(&str) -> bool) {
     for (name, limit) in requirements.limits.iter().filter(|(name, _)| applies(name)) {
-        requirements.requests.entry(name.clone()).or_insert_with(|| limit.clone());
+        requirements
+            .requests
+            .entry(name.clone())
+            .or_insert_with(|| limit.clone());
     }
 }
 
@@ -72,7 +97,10 @@ fn check(requirements: &Requirements, path: &str) -> Result<(), FieldError> {
     let limits = resource_list(&requirements.limits, path)?;
     for (name, request) in resource_list(&requirements.requests, path)?.iter() {
         if limits.get(name).is_some_and(|limit| request > limit) {
-            return Err(FieldError::new(format_args!("{path}.requests.{name}"), "is more than its limit"));
+            return Err(FieldError::new(
+                format_args!("{path}.requests.{name}"),
+                "is more than its limit",
+            ));
         }
     }
     Ok(())
@@ -92,8 +120,12 @@ pub fn requested_quantity(
 ) -> Result<(ResourceName, Quantity), FieldError> {
     let refuse = |problem: String| FieldError::new(join(path, excerpt(name, 120)), problem);
     let resource = ResourceName::from(name);
-    if !(resource.is_pod_level() || resource.is_device() || resource == ResourceName::EphemeralStorage) {
-        let known = "cpu, memory, ephemeral-storage, hugepages-SIZE or a name such as nvidia.com/gpu";
+    if !(resource.is_pod_level()
+        || resource.is_device()
+        || resource == ResourceName::EphemeralStorage)
+    {
+        let known =
+            "cpu, memory, ephemeral-storage, hugepages-SIZE or a name such as nvidia.com/gpu";
         return Err(refuse(format!("unknown resource; expected {known}")));
     }
     let quantity = Quantity::parse_request(text).map_err(|error| refuse(error.to_string()))?;

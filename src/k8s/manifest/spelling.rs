@@ -26,9 +26,15 @@ const FREE_FORM: &str =
 
 /// Refuses a field that looks like a mistake, and describes any other unknown one: a newer Kubernetes may know it.
 pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
-    let Template { spec, path, parents, .. } = template;
+    let Template {
+        spec,
+        path,
+        parents,
+        ..
+    } = template;
     for (path, parent) in parents {
-        if let Some((key, _)) = fields(parent).find(|(key, _)| nearest(key, DECISIVE, 1).is_some()) {
+        if let Some((key, _)) = fields(parent).find(|(key, _)| nearest(key, DECISIVE, 1).is_some())
+        {
             return Err(misplaced(path, key));
         }
         for (key, _) in fields(parent).filter(|(key, _)| !lists(COUNTS, key)) {
@@ -40,9 +46,15 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
     }
     let mut unknown = unknown_fields(spec, path, POD_SPEC)?;
     only(&spec["resources"], &join(path, "resources"), RESOURCES)?;
-    for (path, container) in entries(spec, path, "initContainers").chain(entries(spec, path, "containers")) {
+    for (path, container) in
+        entries(spec, path, "initContainers").chain(entries(spec, path, "containers"))
+    {
         unknown.extend(unknown_fields(container, &path, CONTAINER)?);
-        only(&container["resources"], &join(&path, "resources"), RESOURCES)?;
+        only(
+            &container["resources"],
+            &join(&path, "resources"),
+            RESOURCES,
+        )?;
         entries(container, &path, "ports").try_for_each(|(path, port)| only(port, &path, PORT))?;
     }
     stray("spec", spec).map_or(Ok(unknown), |stray| Err(misplaced(path, &stray[1..])))
@@ -51,7 +63,10 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
 /// The path to a decisive field that is indented into something else, within the value of the field `name`.
 fn stray(name: &str, value: &Value) -> Option<String> {
     if let Some(items) = value.as_array() {
-        return items.iter().enumerate().find_map(|(at, item)| Some(format!("[{at}]{}", stray(name, item)?)));
+        return items
+            .iter()
+            .enumerate()
+            .find_map(|(at, item)| Some(format!("[{at}]{}", stray(name, item)?)));
     }
     fields(value).find_map(|(key, inner)| {
         let may_be_here = match name {
@@ -78,12 +93,18 @@ fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>
         } else if nearest(key, DECISIVE, 2).is_some() {
             Err(misplaced(path, key))
         } else if fields(value).any(|(inner, _)| nearest(inner, DECISIVE, 1).is_some()) {
-            Err(FieldError::new(here, "unknown field, so what it holds would be ignored"))
+            Err(FieldError::new(
+                here,
+                "unknown field, so what it holds would be ignored",
+            ))
         } else {
             Ok(format!("{here}: unknown field"))
         }
     };
-    fields(object).filter(|(key, _)| !lists(known, key)).map(describe).collect()
+    fields(object)
+        .filter(|(key, _)| !lists(known, key))
+        .map(describe)
+        .collect()
 }
 
 fn only(object: &Value, path: &str, known: &str) -> Result<(), FieldError> {
@@ -91,21 +112,36 @@ fn only(object: &Value, path: &str, known: &str) -> Result<(), FieldError> {
     if object.is_array() {
         return Err(FieldError::new(path, "must be a mapping, not a list"));
     }
-    let Some((key, _)) = fields(object).find(|(key, _)| !lists(known, key)) else { return Ok(()) };
-    let problem = format!("unknown field; expected one of {}", known.replace(' ', ", "));
+    let Some((key, _)) = fields(object).find(|(key, _)| !lists(known, key)) else {
+        return Ok(());
+    };
+    let problem = format!(
+        "unknown field; expected one of {}",
+        known.replace(' ', ", ")
+    );
     Err(FieldError::new(join(path, excerpt(key, 63)), problem))
 }
 
 fn misspelt(path: &str, key: &str, meant: &str) -> FieldError {
-    FieldError::new(join(path, key), format_args!("unknown field; did you mean `{meant}`?"))
+    FieldError::new(
+        join(path, key),
+        format_args!("unknown field; did you mean `{meant}`?"),
+    )
 }
 
 fn misplaced(path: &str, key: &str) -> FieldError {
-    FieldError::new(join(path, key), "does not belong here and would be ignored; check its indentation")
+    FieldError::new(
+        join(path, key),
+        "does not belong here and would be ignored; check its indentation",
+    )
 }
 
 fn fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.as_str(), value))
 }
 
 fn lists(names: &str, key: &str) -> bool {
@@ -114,7 +150,17 @@ fn lists(names: &str, key: &str) -> bool {
 
 /// The name that `key` is within `max_edits` of, case aside. Short names allow fewer edits.
 fn nearest<'a>(key: &str, names: &'a str, max_edits: usize) -> Option<&'a str> {
-    let similar = names.split(' ').filter(|name| name.len().abs_diff(key.len()) <= max_edits);
-    let edits = similar.map(|name| (strsim::osa_distance(&key.to_lowercase(), &name.to_lowercase()), name));
-    edits.filter(|(edits, name)| *edits <= max_edits.min(name.len() / 4)).min().map(|(_, name)| name)
+    let similar = names
+        .split(' ')
+        .filter(|name| name.len().abs_diff(key.len()) <= max_edits);
+    let edits = similar.map(|name| {
+        (
+            strsim::osa_distance(&key.to_lowercase(), &name.to_lowercase()),
+            name,
+        )
+    });
+    edits
+        .filter(|(edits, name)| *edits <= max_edits.min(name.len() / 4))
+        .min()
+        .map(|(_, name)| name)
 }

@@ -21,7 +21,9 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
         SPEC.into(),
         json.into(),
         format!("\u{feff}---\r\n# a pod\r\nkind: Pod\r\nspec: {SPEC}\r\n"),
-        format!("kind: Job\nspec: {{template: {{metadata: {{creationTimestamp: null}}, spec: {SPEC}}}}}"),
+        format!(
+            "kind: Job\nspec: {{template: {{metadata: {{creationTimestamp: null}}, spec: {SPEC}}}}}"
+        ),
         format!("kind: CronJob\nspec: {{jobTemplate: {{spec: {{template: {{spec: {SPEC}}}}}}}}}"),
         format!(
             "kind: JobSet\nspec: {{replicatedJobs: [{{template: {{spec: {{template: {{spec: {SPEC}}}}}}}}}]}}"
@@ -30,7 +32,9 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
             "kind: Service\nspec: {{}}\n---\nkind: Deployment\nspec: {{template: {{spec: {SPEC}}}}}\n---\n"
         ),
     ] {
-        let requests = parse(&manifest).unwrap_or_else(|error| panic!("{manifest}: {error}")).requests;
+        let requests = parse(&manifest)
+            .unwrap_or_else(|error| panic!("{manifest}: {error}"))
+            .requests;
         assert_eq!(
             (requests.cpu_millis, requests.memory_bytes, requests.pods),
             (500, 129_000_000, 1),
@@ -44,19 +48,27 @@ fn a_workload_says_how_many_copies_it_runs() {
     let job = format!("{{parallelism: 4, template: {{spec: {SPEC}}}}}");
     assert_eq!(parse(SPEC).unwrap().replicas, None);
     assert_eq!(
-        parse(&format!("{{parallelism: 9, completions: 2, spec: {SPEC}}}")).unwrap().replicas,
+        parse(&format!("{{parallelism: 9, completions: 2, spec: {SPEC}}}"))
+            .unwrap()
+            .replicas,
         Some(2)
     );
     assert_eq!(parse(&format!("spec: {job}")).unwrap().replicas, Some(4));
     assert_eq!(
-        parse(&format!("jobs: [{{replicas: 3, template: {{spec: {job}}}}}]")).unwrap().replicas,
+        parse(&format!(
+            "jobs: [{{replicas: 3, template: {{spec: {job}}}}}]"
+        ))
+        .unwrap()
+        .replicas,
         Some(12)
     );
 }
 
 #[test]
 fn a_limit_alone_is_the_request() {
-    let requests = parse(&with_container("resources: {limits: {nvidia.com/gpu: 1}}")).unwrap().requests;
+    let requests = parse(&with_container("resources: {limits: {nvidia.com/gpu: 1}}"))
+        .unwrap()
+        .requests;
     assert_eq!(requests.get(&"nvidia.com/gpu".into()), 1);
 }
 
@@ -65,10 +77,22 @@ fn a_mistake_in_a_container_is_refused_with_its_path() {
     for (fields, path) in [
         ("resources: {requests: {cpu: 1x}}", "resources.requests.cpu"),
         ("resources: {requests: {cpu: -1}}", "resources.requests.cpu"),
-        ("resources: {limits: {memory: Gi}}", "resources.limits.memory"),
-        ("resources: {requests: {cpus: 1}}", "resources.requests.cpus"),
-        ("resources: {limits: {nvidia.com/gpu: 0.5}}", "resources.limits.nvidia.com/gpu"),
-        ("resources: {requests: {cpu: 2}, limits: {cpu: 1}}", "resources.requests.cpu"),
+        (
+            "resources: {limits: {memory: Gi}}",
+            "resources.limits.memory",
+        ),
+        (
+            "resources: {requests: {cpus: 1}}",
+            "resources.requests.cpus",
+        ),
+        (
+            "resources: {limits: {nvidia.com/gpu: 0.5}}",
+            "resources.limits.nvidia.com/gpu",
+        ),
+        (
+            "resources: {requests: {cpu: 2}, limits: {cpu: 1}}",
+            "resources.requests.cpu",
+        ),
         ("resources: {request: {cpu: 1}}", "resources.request"),
         ("resources: {Limits: {cpu: 1}}", "resources.Limits"),
         ("resources: {cpu: 1}", "resources.cpu"),
@@ -77,20 +101,38 @@ fn a_mistake_in_a_container_is_refused_with_its_path() {
         ("res: {requests: {cpu: 1}}", "res"),
         ("resources: null, requests: {cpu: 1}", "requests"),
         ("nodeSelector: {a: b}", "nodeSelector"),
-        ("ports: [{containerPort: 1, hostport: 1}]", "ports[0].hostport"),
-        ("env: [{name: X, value: z, resources: {requests: {cpu: 1}}}]", "env[0].resources"),
-        ("readinessProbe: {httpGet: {limits: {cpu: 1}}}", "readinessProbe.httpGet.limits"),
+        (
+            "ports: [{containerPort: 1, hostport: 1}]",
+            "ports[0].hostport",
+        ),
+        (
+            "env: [{name: X, value: z, resources: {requests: {cpu: 1}}}]",
+            "env[0].resources",
+        ),
+        (
+            "readinessProbe: {httpGet: {limits: {cpu: 1}}}",
+            "readinessProbe.httpGet.limits",
+        ),
     ] {
         let message = refusal(&with_container(fields));
-        assert!(message.starts_with(&format!("spec.containers[0].{path}: ")), "{fields}: {message}");
+        assert!(
+            message.starts_with(&format!("spec.containers[0].{path}: ")),
+            "{fields}: {message}"
+        );
     }
 }
 
 #[test]
 fn a_mistake_in_the_spec_is_refused_with_its_path() {
     for (fields, path) in [
-        ("tolerations: [{key: a, operator: exists}]", "tolerations[0].operator"),
-        ("tolerations: [{key: a, effect: NoSchedul}]", "tolerations[0].effect"),
+        (
+            "tolerations: [{key: a, operator: exists}]",
+            "tolerations[0].operator",
+        ),
+        (
+            "tolerations: [{key: a, effect: NoSchedul}]",
+            "tolerations[0].effect",
+        ),
         ("tolerations: [{value: a}]", "tolerations[0].operator"),
         ("toleration: []", "toleration"),
         ("nodeselector: {a: b}", "nodeselector"),
@@ -98,9 +140,18 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
         ("affinity: {nodeAfinity: {}}", "affinity.nodeAfinity"),
         ("resources: {limits: {nvidia.com/gpu: 1}}", "resources"),
         ("limits: {cpu: 1}", "limits"),
-        ("securityContext: {hostNetwork: true}", "securityContext.hostNetwork"),
-        ("volumes: [{name: a, tolerations: []}]", "volumes[0].tolerations"),
-        ("affinity: {podAffinity: {nodeAffinity: {}}}", "affinity.podAffinity.nodeAffinity"),
+        (
+            "securityContext: {hostNetwork: true}",
+            "securityContext.hostNetwork",
+        ),
+        (
+            "volumes: [{name: a, tolerations: []}]",
+            "volumes[0].tolerations",
+        ),
+        (
+            "affinity: {podAffinity: {nodeAffinity: {}}}",
+            "affinity.podAffinity.nodeAffinity",
+        ),
         (
             "initContainers: [{resources: {limits: {cpu: 2}}}], resources: {requests: {cpu: 1}}",
             "resources.requests.cpu",
@@ -111,7 +162,10 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
         ),
     ] {
         let message = refusal(&with_spec(fields));
-        assert!(message.starts_with(&format!("spec.{path}: ")), "{fields}: {message}");
+        assert!(
+            message.starts_with(&format!("spec.{path}: ")),
+            "{fields}: {message}"
+        );
     }
 }
 
@@ -119,55 +173,99 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
 fn a_mistake_around_the_spec_is_refused_with_its_path() {
     for (fields, start) in [
         ("nodeSelector: {a: b}", "nodeSelector: does not belong"),
-        ("metadata: {labels: {nodeSelector: {a: b}}}", "metadata.labels.nodeSelector: does not belong"),
-        ("replica: 8", "replica: unknown field; did you mean `replicas`?"),
+        (
+            "metadata: {labels: {nodeSelector: {a: b}}}",
+            "metadata.labels.nodeSelector: does not belong",
+        ),
+        (
+            "replica: 8",
+            "replica: unknown field; did you mean `replicas`?",
+        ),
         ("replicas: '8'", "replicas: invalid type"),
     ] {
         let message = refusal(&format!("spec: {{{fields}, template: {{spec: {SPEC}}}}}"));
-        assert!(message.starts_with(&format!("spec.{start}")), "{fields}: {message}");
+        assert!(
+            message.starts_with(&format!("spec.{start}")),
+            "{fields}: {message}"
+        );
     }
 }
 
 #[test]
 fn a_label_or_a_volume_claim_may_use_the_name_of_a_pods_field() {
     let claim = "ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}}}}";
-    let spec = format!("{{containers: [{{}}], nodeSelector: {{cpu: fast}}, volumes: [{{{claim}}}]}}");
-    parse(&format!("{{metadata: {{labels: {{memory: high}}}}, spec: {spec}}}")).unwrap();
+    let spec =
+        format!("{{containers: [{{}}], nodeSelector: {{cpu: fast}}, volumes: [{{{claim}}}]}}");
+    parse(&format!(
+        "{{metadata: {{labels: {{memory: high}}}}, spec: {spec}}}"
+    ))
+    .unwrap();
 }
 
 #[test]
 fn node_affinity_that_the_api_server_would_refuse_is_refused() {
     for (terms, place) in [
         ("", ": "),
-        ("{matchExpressions: [{key: a, operator: In}]}", "[0].matchExpressions[0].values: "),
+        (
+            "{matchExpressions: [{key: a, operator: In}]}",
+            "[0].matchExpressions[0].values: ",
+        ),
         (
             "{}, {matchExpressions: [{key: a, operator: Exists, values: [b]}]}",
             "[1].matchExpressions[0].values: ",
         ),
-        ("{matchExpressions: [{key: a, operator: Gt, values: []}]}", "[0].matchExpressions[0].values: "),
-        ("{matchExpressions: [{key: a b, operator: Exists}]}", "[0].matchExpressions[0]: "),
-        ("{matchFields: [{key: metadata.name, operator: In, values: [a, b]}]}", "[0].matchFields[0]: "),
+        (
+            "{matchExpressions: [{key: a, operator: Gt, values: []}]}",
+            "[0].matchExpressions[0].values: ",
+        ),
+        (
+            "{matchExpressions: [{key: a b, operator: Exists}]}",
+            "[0].matchExpressions[0]: ",
+        ),
+        (
+            "{matchFields: [{key: metadata.name, operator: In, values: [a, b]}]}",
+            "[0].matchFields[0]: ",
+        ),
     ] {
-        let required =
-            format!("requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{terms}]}}");
-        let message = refusal(&with_spec(&format!("affinity: {{nodeAffinity: {{{required}}}}}")));
-        assert!(message.contains(&format!(".nodeSelectorTerms{place}")), "{terms}: {message}");
+        let required = format!(
+            "requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{terms}]}}"
+        );
+        let message = refusal(&with_spec(&format!(
+            "affinity: {{nodeAffinity: {{{required}}}}}"
+        )));
+        assert!(
+            message.contains(&format!(".nodeSelectorTerms{place}")),
+            "{terms}: {message}"
+        );
     }
 }
 
 #[test]
 fn the_work_and_the_answer_stay_small_whatever_the_manifest() {
     assert!(
-        refusal(&with_spec(&format!("initContainers: [{}]", ["{}"; 1000].join(","))))
-            .contains("more than 1000 containers")
+        refusal(&with_spec(&format!(
+            "initContainers: [{}]",
+            ["{}"; 1000].join(",")
+        )))
+        .contains("more than 1000 containers")
     );
     let unknown: Vec<_> = (0..150).map(|index| format!("future{index}: 1")).collect();
-    assert_eq!(parse(&with_spec(&unknown.join(","))).unwrap().unchecked[100..], ["and 50 more"]);
+    assert_eq!(
+        parse(&with_spec(&unknown.join(","))).unwrap().unchecked[100..],
+        ["and 50 more"]
+    );
 }
 
 #[test]
 fn there_must_be_exactly_one_pod_with_containers() {
-    for manifest in ["", "# nothing", "words", "kind: Pod\nspec: {}", "containers: []", "containers:"] {
+    for manifest in [
+        "",
+        "# nothing",
+        "words",
+        "kind: Pod\nspec: {}",
+        "containers: []",
+        "containers:",
+    ] {
         assert!(refusal(manifest).starts_with("containers: "), "{manifest}");
     }
     assert!(refusal(&format!("{SPEC}\n---\n{SPEC}")).contains("2 pod templates"));
@@ -175,8 +273,16 @@ fn there_must_be_exactly_one_pod_with_containers() {
 
 #[test]
 fn deep_nesting_and_alias_bombs_are_refused() {
-    let level = |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(","));
-    let bomb = format!("l0: &l0 x\n{}spec: {SPEC}", (1..12).map(level).collect::<String>());
+    let level = |n: usize| {
+        format!(
+            "l{n}: &l{n} [{}]\n",
+            vec![format!("*l{}", n - 1); 9].join(",")
+        )
+    };
+    let bomb = format!(
+        "l0: &l0 x\n{}spec: {SPEC}",
+        (1..12).map(level).collect::<String>()
+    );
     assert!(refusal(&bomb).starts_with("YAML: "));
     assert!(refusal(&format!("{}{}", "[".repeat(65), "]".repeat(65))).starts_with("YAML: "));
     let tolerations = format!("tolerations: [{}]", ["{key: a}"; 1001].join(","));
@@ -188,9 +294,18 @@ fn what_is_not_evaluated_is_named() {
     let required = "{requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}";
     for (fields, path) in [
         ("resourceClaims: [{name: gpu}]", "resourceClaims"),
-        (&format!("affinity: {{podAffinity: {required}}}"), "affinity.podAffinity"),
-        (&format!("affinity: {{podAntiAffinity: {required}}}"), "affinity.podAntiAffinity"),
-        ("topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]", "topologySpreadConstraints[0]"),
+        (
+            &format!("affinity: {{podAffinity: {required}}}"),
+            "affinity.podAffinity",
+        ),
+        (
+            &format!("affinity: {{podAntiAffinity: {required}}}"),
+            "affinity.podAntiAffinity",
+        ),
+        (
+            "topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]",
+            "topologySpreadConstraints[0]",
+        ),
         (
             "volumes: [{emptyDir: {}}, {persistentVolumeClaim: {claimName: a}}]",
             "volumes[1].persistentVolumeClaim",
@@ -206,7 +321,6 @@ fn what_is_not_evaluated_is_named() {
             "{unchecked:?}"
         );
     }
-    let harmless =
-        "schedulerName: default-scheduler, topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]";
+    let harmless = "schedulerName: default-scheduler, topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]";
     assert_eq!(parse(&with_spec(harmless)).unwrap().unchecked, [""; 0]);
 }

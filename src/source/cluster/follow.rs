@@ -35,7 +35,11 @@ struct Follower<'a> {
 }
 
 pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
-    let (kind, feed, must_list) = (collection.kind, collection.feed.clone(), Some(ListFrom::Cache));
+    let (kind, feed, must_list) = (
+        collection.kind,
+        collection.feed.clone(),
+        Some(ListFrom::Cache),
+    );
     let mut follower = Follower {
         collection,
         restores,
@@ -44,8 +48,12 @@ pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
         lost_contact: false,
         probed_version: None,
     };
-    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
-    let backoff = backoff.with_max_delay(Duration::from_secs(5)).without_max_times();
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_jitter();
+    let backoff = backoff
+        .with_max_delay(Duration::from_secs(5))
+        .without_max_times();
     let (mut restored, mut pauses) = (restores.subscribe(), backoff.build());
     loop {
         let outcome = tokio::select! {
@@ -58,10 +66,18 @@ pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
             continue;
         };
         follower.plan_recovery(&fault);
-        METRICS.source_failures.with_label_values(&[kind.plural()]).inc();
+        METRICS
+            .source_failures
+            .with_label_values(&[kind.plural()])
+            .inc();
         feed.send(Change::Failed(kind, fault.to_string())).await;
-        let asked = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
-        let pause = pauses.next().unwrap_or_default() + asked.unwrap_or_default().min(MAX_RETRY_AFTER);
+        let asked = if let Fault::Api(error) = &fault {
+            error.retry_after()
+        } else {
+            None
+        };
+        let pause =
+            pauses.next().unwrap_or_default() + asked.unwrap_or_default().min(MAX_RETRY_AFTER);
         tracing::warn!(cause = %fault, retry_in = ?pause, "following {} failed", kind.plural());
         tokio::time::sleep(pause).await;
     }
@@ -85,8 +101,16 @@ impl Follower<'_> {
                 self.confirm(started).await;
             }
         }
-        let seconds = if self.is_current { WATCH_SECONDS } else { CATCH_UP_SECONDS };
-        let ended_busy = self.collection.watch(seconds).await.inspect_err(|_| self.lost_contact = true)?;
+        let seconds = if self.is_current {
+            WATCH_SECONDS
+        } else {
+            CATCH_UP_SECONDS
+        };
+        let ended_busy = self
+            .collection
+            .watch(seconds)
+            .await
+            .inspect_err(|_| self.lost_contact = true)?;
         // A watch ends on time even in the middle of a backlog.
         if ended_busy && self.collection.version_number() < self.probed_version {
             return Err(Fault::Backlog);
@@ -117,7 +141,10 @@ impl Follower<'_> {
 
     async fn confirm(&mut self, moment: Moment) {
         (self.is_current, self.lost_contact) = (true, false);
-        self.collection.feed.send(Change::Confirmed(self.collection.kind, moment)).await;
+        self.collection
+            .feed
+            .send(Change::Confirmed(self.collection.kind, moment))
+            .await;
     }
 
     fn relist(&mut self) {
@@ -129,13 +156,14 @@ impl Follower<'_> {
         match fault {
             Fault::Restored => self.must_list = Some(ListFrom::Storage),
             // The API server does not have our version yet, and after a restore it never will.
-            Fault::Api(ApiError::Status { code: 504, message, .. })
-                if message.contains(VERSION_TOO_LARGE) =>
-            {
+            Fault::Api(ApiError::Status {
+                code: 504, message, ..
+            }) if message.contains(VERSION_TOO_LARGE) => {
                 self.must_list = Some(ListFrom::Storage);
             }
             // Resuming from the same version would fail in the same way.
-            Fault::Nameless | Fault::Api(ApiError::Status { code: 410, .. } | ApiError::Malformed(_)) => {
+            Fault::Nameless
+            | Fault::Api(ApiError::Status { code: 410, .. } | ApiError::Malformed(_)) => {
                 self.relist()
             }
             Fault::Api(_) | Fault::EndedEarly | Fault::Backlog => {}

@@ -39,18 +39,33 @@ impl Collection {
     /// Sends the whole list to the feed.
     pub(super) async fn list(&mut self, from: ListFrom) -> Result<(), ApiError> {
         let started = Instant::now();
-        let mut progress = Progress { count: 0, nameless: 0, next_report: started + PROGRESS_INTERVAL };
+        let mut progress = Progress {
+            count: 0,
+            nameless: 0,
+            next_report: started + PROGRESS_INTERVAL,
+        };
         self.feed.send(Change::ListStarted(self.kind)).await;
         let mut page = self.read_page(self.params(from), &mut progress).await?;
         while !page.continue_token.is_empty() {
             page = self
-                .read_page(self.params(ListFrom::Storage).continue_token(&page.continue_token), &mut progress)
+                .read_page(
+                    self.params(ListFrom::Storage)
+                        .continue_token(&page.continue_token),
+                    &mut progress,
+                )
                 .await?;
         }
         if page.resource_version.is_empty() {
-            return Err(ApiError::Malformed("the list has no resource version".into()));
+            return Err(ApiError::Malformed(
+                "the list has no resource version".into(),
+            ));
         }
-        self.feed.send(Change::ListFinished { kind: self.kind, nameless: progress.nameless }).await;
+        self.feed
+            .send(Change::ListFinished {
+                kind: self.kind,
+                nameless: progress.nameless,
+            })
+            .await;
         self.advance_to(page.resource_version).await;
         METRICS.lists.with_label_values(&[self.kind.plural()]).inc();
         tracing::info!(count = progress.count, took = ?started.elapsed(), "listed {}", self.kind.plural());
@@ -58,18 +73,33 @@ impl Collection {
     }
 
     fn params(&self, from: ListFrom) -> ListParams {
-        let params = ListParams { field_selector: self.field_selector(), ..ListParams::default() };
+        let params = ListParams {
+            field_selector: self.field_selector(),
+            ..ListParams::default()
+        };
         match from {
             ListFrom::Cache if self.version.is_empty() => params.match_any(),
-            ListFrom::Cache => params.at(&self.version).matching(VersionMatch::NotOlderThan),
+            ListFrom::Cache => params
+                .at(&self.version)
+                .matching(VersionMatch::NotOlderThan),
             ListFrom::Storage => params.limit(PAGE_SIZE),
         }
     }
 
-    async fn read_page(&self, params: ListParams, progress: &mut Progress) -> Result<ListMeta, ApiError> {
-        let body = within(SILENCE_LIMIT, self.api.protobuf(self.requests().list(&params)?)).await?;
-        let (mut parts, mut meta) =
-            (pin!(framing::list_parts(body).timeout(SILENCE_LIMIT)), ListMeta::default());
+    async fn read_page(
+        &self,
+        params: ListParams,
+        progress: &mut Progress,
+    ) -> Result<ListMeta, ApiError> {
+        let body = within(
+            SILENCE_LIMIT,
+            self.api.protobuf(self.requests().list(&params)?),
+        )
+        .await?;
+        let (mut parts, mut meta) = (
+            pin!(framing::list_parts(body).timeout(SILENCE_LIMIT)),
+            ListMeta::default(),
+        );
         while let Some(part) = parts.next().await {
             match part.map_err(|_| ApiError::Silent(SILENCE_LIMIT))?? {
                 ListPart::Meta(found) => meta = found,
@@ -87,7 +117,11 @@ impl Collection {
         progress.count += 1;
         if Instant::now() > progress.next_report {
             progress.next_report = Instant::now() + PROGRESS_INTERVAL;
-            tracing::info!(count = progress.count, "still listing {}", self.kind.plural());
+            tracing::info!(
+                count = progress.count,
+                "still listing {}",
+                self.kind.plural()
+            );
         }
     }
 }

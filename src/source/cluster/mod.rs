@@ -23,10 +23,19 @@ pub(super) async fn run(
     managed_label: Option<String>,
     feed: Feed,
 ) -> anyhow::Result<()> {
-    let conversion = Conversion { managed_label, ..Conversion::default() };
+    let conversion = Conversion {
+        managed_label,
+        ..Conversion::default()
+    };
     let collection = |kind| {
         let (conversion, feed) = (conversion.clone(), feed.clone());
-        Api::new(config.clone()).map(|api| Collection { kind, api, conversion, feed, version: String::new() })
+        Api::new(config.clone()).map(|api| Collection {
+            kind,
+            api,
+            conversion,
+            feed,
+            version: String::new(),
+        })
     };
     let restores = tokio::sync::watch::Sender::new(());
     tokio::join!(

@@ -37,7 +37,9 @@ pub struct Demo {
 pub(super) async fn run(shape: Shape, managed_label: Option<String>, feed: Feed) {
     let mut demo = Demo::new(shape, managed_label.is_some());
     feed.send_all(demo.start()).await;
-    let Some(pause) = Duration::from_secs(1).checked_div(shape.pod_changes_per_second) else { return };
+    let Some(pause) = Duration::from_secs(1).checked_div(shape.pod_changes_per_second) else {
+        return;
+    };
     let mut due = Instant::now();
     loop {
         // After a stall, such as a laptop's sleep, the missed changes are not made up for.
@@ -52,18 +54,31 @@ pub(super) async fn run(shape: Shape, managed_label: Option<String>, feed: Feed)
 impl Demo {
     pub fn new(shape: Shape, managed: bool) -> Self {
         let (rng, generations) = (Rng::with_seed(shape.seed), vec![0; shape.pods as usize]);
-        Self { shape, managed, rng, steps: 0, generations, vacant: VecDeque::new(), disturbed: None }
+        Self {
+            shape,
+            managed,
+            rng,
+            steps: 0,
+            generations,
+            vacant: VecDeque::new(),
+            disturbed: None,
+        }
     }
 
     pub fn start(&self) -> impl Iterator<Item = Change> {
         let nodes = (0..self.shape.nodes).map(|index| self.node(index, None));
         let pods = (0..self.shape.pods).map(|slot| self.pod(slot));
-        [Change::Quota(TenantQuota::NotInstalled)].into_iter().chain(full_list(nodes.chain(pods)))
+        [Change::Quota(TenantQuota::NotInstalled)]
+            .into_iter()
+            .chain(full_list(nodes.chain(pods)))
     }
 
     /// A pod starts or ends, and now and then a node is tainted, leaves or recovers.
     pub fn step(&mut self) -> impl Iterator<Item = Change> + use<> {
-        let node = self.steps.is_multiple_of(POD_CHANGES_PER_NODE_CHANGE).then(|| self.change_node());
+        let node = self
+            .steps
+            .is_multiple_of(POD_CHANGES_PER_NODE_CHANGE)
+            .then(|| self.change_node());
         self.steps += 1;
         self.change_pod().into_iter().chain(node)
     }
@@ -95,6 +110,12 @@ impl Demo {
     }
 
     fn pod(&self, slot: u32) -> Object {
-        objects::pod(&self.shape, slot, self.generations[slot as usize], self.managed).into()
+        objects::pod(
+            &self.shape,
+            slot,
+            self.generations[slot as usize],
+            self.managed,
+        )
+        .into()
     }
 }

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::Shape;
 use crate::model::{
-    Condition, Container, ContainerKind, Effect, Node, Phase, Pod, PodKey, Resources, SystemInfo, Taint, Text,
+    Condition, Container, ContainerKind, Effect, Node, Phase, Pod, PodKey, Resources, SystemInfo,
+    Taint, Text,
 };
 
 const GIB: i128 = 1 << 30;
@@ -43,7 +44,11 @@ const MACHINES: [Machine; 8] = [
         gpus: 8,
         taint: Some((GPU, "a100")),
     },
-    Machine { role: "spot", taint: Some((SPOT, "")), ..GENERAL },
+    Machine {
+        role: "spot",
+        taint: Some((SPOT, "")),
+        ..GENERAL
+    },
     GENERAL,
     Machine {
         role: "highmem",
@@ -75,7 +80,16 @@ pub enum Disturbance {
 
 pub const DISTURBANCES: [Disturbance; 8] = {
     use Disturbance::*;
-    [Reserved, Reserved, Reserved, Maintenance, Maintenance, Cordoned, NotReady, Gone]
+    [
+        Reserved,
+        Reserved,
+        Reserved,
+        Maintenance,
+        Maintenance,
+        Cordoned,
+        NotReady,
+        Gone,
+    ]
 };
 
 fn machine(index: u32) -> &'static Machine {
@@ -91,8 +105,16 @@ fn rng(seed: u64, place: u32, generation: u32) -> Rng {
 }
 
 fn resources(cpu_millis: i128, memory_bytes: i128, gpus: i128, pods: i128) -> Resources {
-    let amounts = [("cpu", cpu_millis), ("memory", memory_bytes), (GPU, gpus), ("pods", pods)];
-    amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect()
+    let amounts = [
+        ("cpu", cpu_millis),
+        ("memory", memory_bytes),
+        (GPU, gpus),
+        ("pods", pods),
+    ];
+    amounts
+        .into_iter()
+        .map(|(name, amount)| (name.into(), amount))
+        .collect()
 }
 
 pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u64) -> Node {
@@ -119,15 +141,32 @@ pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u6
         ("topology.kubernetes.io/region", "demo-1"),
         ("topology.kubernetes.io/zone", &zone),
         ("karpenter.sh/nodepool", machine.role),
-        ("karpenter.sh/capacity-type", if machine.role == "spot" { "spot" } else { "on-demand" }),
-        ("nvidia.com/gpu.product", machine.taint.map_or("", |(_, product)| product)),
+        (
+            "karpenter.sh/capacity-type",
+            if machine.role == "spot" {
+                "spot"
+            } else {
+                "on-demand"
+            },
+        ),
+        (
+            "nvidia.com/gpu.product",
+            machine.taint.map_or("", |(_, product)| product),
+        ),
         ("example.com/rack", &format!("rack-{}", index / 10)),
         ("example.com/rollout", &rollout.to_string()),
     ];
     let created = Timestamp::from_second(1_767_225_600 + rng.i64(0..20_000_000)).ok();
-    let ready = if is(Disturbance::NotReady) { "False" } else { "True" };
+    let ready = if is(Disturbance::NotReady) {
+        "False"
+    } else {
+        "True"
+    };
     let size = |spare_millis, spare_gib| {
-        let (cpu, memory) = (machine.cores * 1000 - spare_millis, (machine.memory_gib - spare_gib) * GIB);
+        let (cpu, memory) = (
+            machine.cores * 1000 - spare_millis,
+            (machine.memory_gib - spare_gib) * GIB,
+        );
         let mut size = resources(cpu, memory, machine.gpus, 110);
         size.ephemeral_storage_bytes = (200 - spare_gib) * GIB;
         size
@@ -136,7 +175,10 @@ pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u6
         name: Text::new(&name),
         uid: format!("{:032x}", rng.u128(..)),
         created,
-        labels: labels.into_iter().filter(|(key, _)| machine.gpus > 0 || !key.starts_with(GPU)).collect(),
+        labels: labels
+            .into_iter()
+            .filter(|(key, _)| machine.gpus > 0 || !key.starts_with(GPU))
+            .collect(),
         provider_id: format!("demo:///{zone}/{name}"),
         cordoned: is(Disturbance::Cordoned),
         taints: taints
@@ -170,12 +212,17 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
     let (machine, mut rng) = (machine(index), rng(shape.seed, slot, generation));
     let seats = i128::from(shape.pods.div_ceil(shape.nodes)).min(110);
     let mut share = |total: i128, step: i128| rng.i128(1..=(total / seats / step).max(1)) * step;
-    let (cpu, memory) =
-        (share(machine.cores * 1000 - 200, 50), share((machine.memory_gib - 4) * GIB, GIB / 4));
+    let (cpu, memory) = (
+        share(machine.cores * 1000 - 200, 50),
+        share((machine.memory_gib - 4) * GIB, GIB / 4),
+    );
     let gpus = i128::from(seat < machine.gpus && rng.u8(..10) < 6);
     let bound = seat < seats && slot % 499 != 498;
-    let (job, requests, limits) =
-        (slot / 20, |pods| resources(cpu, memory, gpus, pods), resources(cpu * 2, memory, gpus, 0));
+    let (job, requests, limits) = (
+        slot / 20,
+        |pods| resources(cpu, memory, gpus, pods),
+        resources(cpu * 2, memory, gpus, 0),
+    );
     let container = Container {
         name: "main".into(),
         image: Text::new(format!(
@@ -194,7 +241,11 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
         },
         uid: format!("{:032x}", rng.u128(..)).into(),
         node: bound.then(|| Text::new(node_name(index))),
-        phase: if bound { Phase::Running } else { Phase::Pending },
+        phase: if bound {
+            Phase::Running
+        } else {
+            Phase::Pending
+        },
         priority: 1000 * rng.i32(0..3),
         managed: managed && job % 4 != 0,
         terminating: bound && rng.u8(..50) == 0,

@@ -16,7 +16,10 @@ impl Authority {
     pub fn new(file: PathBuf) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, file.file_stem().unwrap().to_str().unwrap());
+        params.distinguished_name.push(
+            DnType::CommonName,
+            file.file_stem().unwrap().to_str().unwrap(),
+        );
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         fs::write(&file, issuer.pem()).unwrap();
         Self { issuer, file }
@@ -31,11 +34,17 @@ impl Authority {
         let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
         params.distinguished_name.push(DnType::CommonName, "admin");
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
         let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
         fs::create_dir_all(folder).unwrap();
-        [("tls.crt", certificate.pem()), ("tls.key", key.serialize_pem())].map(|(name, pem)| {
+        [
+            ("tls.crt", certificate.pem()),
+            ("tls.key", key.serialize_pem()),
+        ]
+        .map(|(name, pem)| {
             fs::write(folder.join(name), pem).unwrap();
             folder.join(name).display().to_string()
         })

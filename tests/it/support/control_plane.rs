@@ -39,12 +39,17 @@ impl ControlPlane {
     pub async fn prepare() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let ports = [(); 4].map(|()| free_port());
-        let (url, etcd_url) =
-            (format!("https://127.0.0.1:{}", ports[0]), format!("http://127.0.0.1:{}", ports[1]));
+        let (url, etcd_url) = (
+            format!("https://127.0.0.1:{}", ports[0]),
+            format!("http://127.0.0.1:{}", ports[1]),
+        );
         let authority = Authority::new(folder.path().join("cluster-ca.crt"));
         authority.issue(folder.path());
-        fs::write(folder.path().join("tokens.csv"), "admin,admin,1,system:masters\nnobody,nobody,2\n")
-            .unwrap();
+        fs::write(
+            folder.path().join("tokens.csv"),
+            "admin,admin,1,system:masters\nnobody,nobody,2\n",
+        )
+        .unwrap();
         let admin = kubeconfig(&url, &authority, json!({ "token": "admin" }));
         fs::write(folder.path().join("admin.kubeconfig"), &admin).unwrap();
         let client = client(&admin).await;
@@ -77,7 +82,10 @@ impl ControlPlane {
     }
 
     pub fn start_etcd(&mut self) {
-        let (url, peer) = (&self.etcd_url, format!("http://127.0.0.1:{}", self.ports[2]));
+        let (url, peer) = (
+            &self.etcd_url,
+            format!("http://127.0.0.1:{}", self.ports[2]),
+        );
         let flags = format!(
             "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --listen-client-urls={url} \
              --advertise-client-urls={url} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
@@ -98,12 +106,22 @@ impl ControlPlane {
             self.etcd_url, self.ports[0]
         );
         // Without a heap target, lists of the benchmark's cluster make the API server outgrow the machine.
-        self.api_server =
-            Some(self.spawn(tool("kube-apiserver").env("GOMEMLIMIT", "11GiB"), "api-server", &flags));
-        for path in ["/readyz", "/api/v1/nodes?limit=1&resourceVersion=0", "/api/v1/namespaces/default"] {
+        self.api_server = Some(self.spawn(
+            tool("kube-apiserver").env("GOMEMLIMIT", "11GiB"),
+            "api-server",
+            &flags,
+        ));
+        for path in [
+            "/readyz",
+            "/api/v1/nodes?limit=1&resourceVersion=0",
+            "/api/v1/namespaces/default",
+        ] {
             within(600 * SECOND, path, async || {
                 self.api_server.as_mut().unwrap().assert_running();
-                self.client.request_text(Request::get(path).body(vec![]).unwrap()).await.ok()
+                self.client
+                    .request_text(Request::get(path).body(vec![]).unwrap())
+                    .await
+                    .ok()
             })
             .await;
         }
@@ -119,10 +137,18 @@ impl ControlPlane {
         );
         self.scheduler = Some(self.spawn(&mut tool("kube-scheduler"), "scheduler", &flags));
         let url = format!("https://127.0.0.1:{}", self.ports[3]);
-        let scheduler = client(&kubeconfig(&url, &self.authority, json!({ "token": "admin" }))).await;
+        let scheduler = client(&kubeconfig(
+            &url,
+            &self.authority,
+            json!({ "token": "admin" }),
+        ))
+        .await;
         within(600 * SECOND, "kube-scheduler", async || {
             self.scheduler.as_mut().unwrap().assert_running();
-            scheduler.request_text(Request::get("/readyz").body(vec![]).unwrap()).await.ok()
+            scheduler
+                .request_text(Request::get("/readyz").body(vec![]).unwrap())
+                .await
+                .ok()
         })
         .await;
     }
@@ -131,7 +157,12 @@ impl ControlPlane {
     pub async fn stop_and_copy(&mut self, from: &str, to: &str) {
         (self.api_server, self.etcd) = (None, None);
         fs::remove_dir_all(self.path(to)).ok();
-        run(Command::new("cp").args(["-r", &self.path(from), &self.path(to)]), "").await.ok();
+        run(
+            Command::new("cp").args(["-r", &self.path(from), &self.path(to)]),
+            "",
+        )
+        .await
+        .ok();
     }
 
     fn spawn(&self, command: &mut Command, name: &str, flags: &str) -> Process {
@@ -142,13 +173,27 @@ impl ControlPlane {
     }
 
     pub async fn kubectl_with(&self, args: &[&str], input: &str) -> Finished {
-        let own = ["--kubeconfig", &self.admin_kubeconfig(), "--cache-dir", &self.path("kubectl")];
-        run(tool("kubectl").env("KUBECTL_KYAML", "true").args(own).args(args), input).await
+        let own = [
+            "--kubeconfig",
+            &self.admin_kubeconfig(),
+            "--cache-dir",
+            &self.path("kubectl"),
+        ];
+        run(
+            tool("kubectl")
+                .env("KUBECTL_KYAML", "true")
+                .args(own)
+                .args(args),
+            input,
+        )
+        .await
     }
 
     /// Runs kubectl with arguments that hold no spaces, and expects it to succeed.
     pub async fn kubectl(&self, args: &str) -> String {
-        self.kubectl_with(&args.split(' ').collect::<Vec<_>>(), "").await.ok()
+        self.kubectl_with(&args.split(' ').collect::<Vec<_>>(), "")
+            .await
+            .ok()
     }
 
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
@@ -164,7 +209,9 @@ impl ControlPlane {
     }
 
     pub async fn delete(&self, path: &str) {
-        self.call("DELETE", path, &json!({ "gracePeriodSeconds": 0 })).await.unwrap();
+        self.call("DELETE", path, &json!({ "gracePeriodSeconds": 0 }))
+            .await
+            .unwrap();
     }
 
     /// Creates a node or a pod as given, with the status and deletion that other components would add.
@@ -185,17 +232,24 @@ impl ControlPlane {
         self.call("POST", &collection, &new).await.unwrap();
         let path = format!("{collection}/{}", new["metadata"]["name"].as_str().unwrap());
         if new["kind"] == "Pod" && !new["status"].is_null() {
-            self.patch(&format!("{path}/status"), json!({ "status": new["status"] })).await;
+            self.patch(
+                &format!("{path}/status"),
+                json!({ "status": new["status"] }),
+            )
+            .await;
         }
         if !new["metadata"]["deletionTimestamp"].is_null() {
-            self.call("DELETE", &path, &json!({ "gracePeriodSeconds": 3600 })).await.unwrap();
+            self.call("DELETE", &path, &json!({ "gracePeriodSeconds": 3600 }))
+                .await
+                .unwrap();
         }
     }
 
     /// Makes a ServiceAccount in `default` that may do what `rights` says, as in `--verb=list --resource=nodes`.
     pub async fn account(&self, name: &str, rights: &str) {
         self.kubectl(&format!("create serviceaccount {name}")).await;
-        self.kubectl(&format!("create clusterrole {name} {rights}")).await;
+        self.kubectl(&format!("create clusterrole {name} {rights}"))
+            .await;
         self.kubectl(&format!(
             "create clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
         ))
@@ -203,7 +257,10 @@ impl ControlPlane {
     }
 
     pub async fn token(&self, account_and_flags: &str) -> String {
-        self.kubectl(&format!("create token {account_and_flags}")).await.trim().into()
+        self.kubectl(&format!("create token {account_and_flags}"))
+            .await
+            .trim()
+            .into()
     }
 }
 
@@ -222,14 +279,32 @@ fn kubeconfig(url: &str, authority: &Authority, user: Value) -> String {
 pub async fn client(kubeconfig: &str) -> kube::Client {
     let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap();
     let mut config =
-        kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+        kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+            .await
+            .unwrap();
     config.default_retry = false;
     config.try_into().unwrap()
 }
 
-pub async fn call(client: &kube::Client, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
-    let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-    let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-    let request = Request::builder().method(method).uri(path).header("content-type", content_type);
+pub async fn call(
+    client: &kube::Client,
+    method: &str,
+    path: &str,
+    body: &Value,
+) -> kube::Result<Value> {
+    let content_type = if method == "PATCH" {
+        "application/merge-patch+json"
+    } else {
+        "application/json"
+    };
+    let body = if body.is_null() {
+        Vec::new()
+    } else {
+        body.to_string().into_bytes()
+    };
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header("content-type", content_type);
     client.request(request.body(body).unwrap()).await
 }

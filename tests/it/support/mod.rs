@@ -17,7 +17,11 @@ pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Option<T>) 
     within(90 * SECOND, what, attempt).await
 }
 
-pub async fn within<T>(limit: Duration, what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Option<T>,
+) -> T {
     let started = Instant::now();
     loop {
         if let Some(answer) = attempt().await {

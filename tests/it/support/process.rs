@@ -18,23 +18,32 @@ use rustix::process::{Pid, kill_process};
 pub fn tool(name: &str) -> Command {
     let folder = env::var_os("KUBEBUILDER_ASSETS");
     let path =
-        Path::new(&folder.expect("set KUBEBUILDER_ASSETS, as docs/development.md describes")).join(name);
-    assert!(path.exists(), "{} is missing; see docs/development.md", path.display());
+        Path::new(&folder.expect("set KUBEBUILDER_ASSETS, as docs/development.md describes"))
+            .join(name);
+    assert!(
+        path.exists(),
+        "{} is missing; see docs/development.md",
+        path.display()
+    );
     Command::new(path)
 }
 
 /// The binary under test, with none of the developer's own settings or clusters.
 pub fn nodeinfo() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nodeinfo"));
-    command.env_clear().env("KUBECONFIG", "/nonexistent").env("TZ", "UTC");
+    command
+        .env_clear()
+        .env("KUBECONFIG", "/nonexistent")
+        .env("TZ", "UTC");
     command
 }
 
 /// Below the range that the kernel hands out, so that it is still free when a process is restarted.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let candidates =
-        std::iter::repeat_with(|| (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000);
+    let candidates = std::iter::repeat_with(|| {
+        (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000
+    });
     candidates
         .map(|offset| 20_000 + offset as u16)
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -49,16 +58,28 @@ pub struct Finished {
 
 /// Runs `command` to its end, without holding up the test's other tasks.
 pub async fn run(command: &mut Command, input: &str) -> Finished {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let input = input.to_owned();
     let finish = move || {
         child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
         child.wait_with_output().unwrap()
     };
-    let Output { status, stdout, stderr } = tokio::task::spawn_blocking(finish).await.unwrap();
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = tokio::task::spawn_blocking(finish).await.unwrap();
     let [out, err] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Finished { code: status.code().unwrap_or(-1), out, err }
+    Finished {
+        code: status.code().unwrap_or(-1),
+        out,
+        err,
+    }
 }
 
 impl Finished {
@@ -78,8 +99,12 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let file = File::create(&log).unwrap();
-        let child =
-            command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
         Self { child, log }
     }
 
@@ -107,14 +132,30 @@ impl Process {
     /// A figure of `/proc/PID/status`, such as `VmRSS` or `VmHWM`.
     pub fn memory_bytes(&self, figure: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024
+        let line = status
+            .lines()
+            .find(|line| line.starts_with(figure))
+            .unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            * 1024
     }
 
     pub fn cpu_time(&self) -> Duration {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let user_and_system = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-        let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+        let user_and_system = stat
+            .rsplit(')')
+            .next()
+            .unwrap()
+            .split_whitespace()
+            .skip(11)
+            .take(2);
+        let ticks: f64 = user_and_system
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum();
         Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64)
     }
 }

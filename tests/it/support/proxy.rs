@@ -68,16 +68,34 @@ pub struct Proxy {
 impl Proxy {
     pub async fn start(plane: &ControlPlane) -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let kubeconfig = plane.kubeconfig(&format!("http://{}", socket.local_addr().unwrap()), json!({}));
-        let (rule, cuts, requests) =
-            (watch::Sender::new(None), watch::Sender::new(()), Arc::<Mutex<Vec<_>>>::default());
-        let (upstream, rules, log, mut cut) =
-            (plane.client.clone(), rule.subscribe(), requests.clone(), cuts.subscribe());
+        let kubeconfig = plane.kubeconfig(
+            &format!("http://{}", socket.local_addr().unwrap()),
+            json!({}),
+        );
+        let (rule, cuts, requests) = (
+            watch::Sender::new(None),
+            watch::Sender::new(()),
+            Arc::<Mutex<Vec<_>>>::default(),
+        );
+        let (upstream, rules, log, mut cut) = (
+            plane.client.clone(),
+            rule.subscribe(),
+            requests.clone(),
+            cuts.subscribe(),
+        );
         let service = move |from| {
             let (upstream, rules, log) = (upstream.clone(), rules.clone(), log.clone());
             service_fn(move |request: Request<_>| {
-                log.lock().unwrap().push(Seen { at: Instant::now(), from, url: request.uri().to_string() });
-                answer(request.map(|_| kube::client::Body::empty()), upstream.clone(), rules.clone())
+                log.lock().unwrap().push(Seen {
+                    at: Instant::now(),
+                    from,
+                    url: request.uri().to_string(),
+                });
+                answer(
+                    request.map(|_| kube::client::Body::empty()),
+                    upstream.clone(),
+                    rules.clone(),
+                )
             })
         };
         let task = tokio::spawn(async move {
@@ -93,7 +111,13 @@ impl Proxy {
                 }
             }
         });
-        Self { kubeconfig, rule, cuts, requests, _task: AbortOnDropHandle::new(task) }
+        Self {
+            kubeconfig,
+            rule,
+            cuts,
+            requests,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// From now on, requests whose URL has all of `parts` meet `fault`.
@@ -120,7 +144,13 @@ impl Proxy {
     }
 
     fn matching<T, C: FromIterator<T>>(&self, parts: &[&str], pick: fn(&Seen) -> T) -> C {
-        self.requests.lock().unwrap().iter().filter(|seen| has_all(&seen.url, parts)).map(pick).collect()
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|seen| has_all(&seen.url, parts))
+            .map(pick)
+            .collect()
     }
 }
 
@@ -132,38 +162,61 @@ async fn answer(
     mut request: Request<kube::client::Body>,
     upstream: kube::Client,
     rules: watch::Receiver<Rule>,
-) -> Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>, kube::Error> {
+) -> Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>, kube::Error>
+{
     let url = request.uri().to_string();
-    let fault =
-        move || rules.borrow().clone().filter(|(parts, _)| has_all(&url, parts)).map(|(_, fault)| fault);
+    let fault = move || {
+        rules
+            .borrow()
+            .clone()
+            .filter(|(parts, _)| has_all(&url, parts))
+            .map(|(_, fault)| fault)
+    };
     let whole = |bytes: Vec<u8>| stream::iter([Ok(bytes.into())]).boxed();
-    let head =
-        |code: u16, content_type: &str| Response::builder().status(code).header("content-type", content_type);
+    let head = |code: u16, content_type: &str| {
+        Response::builder()
+            .status(code)
+            .header("content-type", content_type)
+    };
     let (head, chunks): (_, Chunks) = match fault() {
         Some(Fault::Silence) => pending().await,
-        Some(Fault::Status(429, message)) => {
-            (head(429, PROTOBUF).header("retry-after", 2), whole(status(429, message)))
-        }
+        Some(Fault::Status(429, message)) => (
+            head(429, PROTOBUF).header("retry-after", 2),
+            whole(status(429, message)),
+        ),
         Some(Fault::Status(code, message)) => (head(code, PROTOBUF), whole(status(code, message))),
-        Some(Fault::Html(code)) => {
-            (head(code, "text/html"), whole("<html>\n<h1>Bad \x1b[31mGateway</h1>".into()))
-        }
+        Some(Fault::Html(code)) => (
+            head(code, "text/html"),
+            whole("<html>\n<h1>Bad \x1b[31mGateway</h1>".into()),
+        ),
         Some(Fault::Body(bytes)) => (head(200, PROTOBUF), whole(bytes)),
         _ => {
             request.headers_mut().remove("host");
             let (real, body) = upstream.send(request).await?.into_parts();
-            let content_type = real.headers.get("content-type").map_or("", |value| value.to_str().unwrap());
+            let content_type = real
+                .headers
+                .get("content-type")
+                .map_or("", |value| value.to_str().unwrap());
             (
                 head(real.status.as_u16(), content_type),
-                tamper(body.into_data_stream().map_err(io::Error::other).boxed(), fault),
+                tamper(
+                    body.into_data_stream().map_err(io::Error::other).boxed(),
+                    fault,
+                ),
             )
         }
     };
-    Ok(head.body(StreamBody::new(chunks.map_ok(Frame::data).boxed())).unwrap())
+    Ok(head
+        .body(StreamBody::new(chunks.map_ok(Frame::data).boxed()))
+        .unwrap())
 }
 
 fn tamper(chunks: Chunks, fault: impl Fn() -> Option<Fault> + Send + Sync + 'static) -> Chunks {
-    let next = |(mut chunks, sent, fault): (Chunks, usize, Box<dyn Fn() -> Option<Fault> + Send + Sync>)| async move {
+    let next = |(mut chunks, sent, fault): (
+        Chunks,
+        usize,
+        Box<dyn Fn() -> Option<Fault> + Send + Sync>,
+    )| async move {
         if matches!(fault(), Some(Fault::CutAfter(limit)) if sent >= limit) {
             // Yielding lets what came before reach the client.
             tokio::task::yield_now().await;
@@ -176,7 +229,9 @@ fn tamper(chunks: Chunks, fault: impl Fn() -> Option<Fault> + Send + Sync + 'sta
             (Some(Fault::CutAfter(limit)), Some(chunk)) => {
                 chunk.slice(..limit.saturating_sub(sent).min(chunk.len()))
             }
-            (Some(Fault::Replace(old, new)), Some(chunk)) => replaced(chunk.into(), old, new).into(),
+            (Some(Fault::Replace(old, new)), Some(chunk)) => {
+                replaced(chunk.into(), old, new).into()
+            }
             (Some(Fault::Delay(pause)), Some(chunk)) => sleep(pause).map(|()| chunk).await,
             (_, Some(chunk)) => chunk,
         };
@@ -207,6 +262,10 @@ fn status(code: u16, message: &str) -> Vec<u8> {
 
 /// How a watch says that its version has expired.
 pub fn gone_frame() -> Fault {
-    let event = [field(1, b"ERROR"), field(2, &field(1, &status(410, "too old resource version")))].concat();
+    let event = [
+        field(1, b"ERROR"),
+        field(2, &field(1, &status(410, "too old resource version"))),
+    ]
+    .concat();
     Fault::Body([&(event.len() as u32).to_be_bytes(), &event[..]].concat())
 }

@@ -39,8 +39,16 @@ impl Server {
     /// Serves a dump of `objects`.
     pub async fn of(objects: &[Value], flags: &str) -> Self {
         let dump = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&dump, json!({ "kind": "List", "items": objects }).to_string()).unwrap();
-        Self::start(&format!("--from-file={} --assume-no-pods {flags}", dump.path().display())).await
+        fs::write(
+            &dump,
+            json!({ "kind": "List", "items": objects }).to_string(),
+        )
+        .unwrap();
+        Self::start(&format!(
+            "--from-file={} --assume-no-pods {flags}",
+            dump.path().display()
+        ))
+        .await
     }
 
     /// Starts a server and waits only until it listens.
@@ -53,7 +61,10 @@ impl Server {
     }
 
     pub async fn spawn_with(command: &mut Command, address: String) -> Self {
-        let (folder, admin_address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
+        let (folder, admin_address) = (
+            tempfile::tempdir().unwrap(),
+            format!("127.0.0.1:{}", free_port()),
+        );
         command.args(["--listen", &address, "--admin-listen", &admin_address]);
         let mut process = Process::spawn(command, folder.path().join("nodeinfo.log"));
         within(60 * SECOND, "the server to listen", async || {
@@ -61,7 +72,12 @@ impl Server {
             process.log().contains("listening").then_some(())
         })
         .await;
-        Self { process, address, admin_address, folder }
+        Self {
+            process,
+            address,
+            admin_address,
+            folder,
+        }
     }
 
     pub async fn ready(mut self) -> Self {
@@ -79,10 +95,18 @@ impl Server {
 
     /// The status and the body of a page on the admin port.
     pub async fn admin(&self, path: &str) -> (u16, String) {
-        let (mut tcp, mut reply) = (TcpStream::connect(&self.admin_address).await.unwrap(), String::new());
-        tcp.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();
+        let (mut tcp, mut reply) = (
+            TcpStream::connect(&self.admin_address).await.unwrap(),
+            String::new(),
+        );
+        tcp.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         tcp.read_to_string(&mut reply).await.unwrap();
-        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+        (
+            reply[9..12].parse().unwrap(),
+            reply.split_once("\r\n\r\n").unwrap().1.into(),
+        )
     }
 
     /// The value of a series, written as in the exposition format.
@@ -114,7 +138,10 @@ impl Server {
     pub async fn try_node(&self, name: &str) -> Result<api::Node, Status> {
         Ok(self
             .client()
-            .get_node(api::GetNodeRequest { name: name.into(), allow_stale: true })
+            .get_node(api::GetNodeRequest {
+                name: name.into(),
+                allow_stale: true,
+            })
             .await?
             .node
             .unwrap())
@@ -122,7 +149,10 @@ impl Server {
 
     pub async fn nodes(&self, view: api::NodeView) -> Vec<api::Node> {
         self.client()
-            .list_nodes(api::ListNodesRequest { view: view.into(), ..Default::default() })
+            .list_nodes(api::ListNodesRequest {
+                view: view.into(),
+                ..Default::default()
+            })
             .await
             .unwrap()
             .nodes
@@ -130,7 +160,10 @@ impl Server {
 
     pub async fn statistics(&self) -> api::GetClusterStatisticsResponse {
         self.client()
-            .get_cluster_statistics(api::GetClusterStatisticsRequest { allow_stale: true, filter: None })
+            .get_cluster_statistics(api::GetClusterStatisticsRequest {
+                allow_stale: true,
+                filter: None,
+            })
             .await
             .unwrap()
     }
@@ -141,19 +174,30 @@ impl Server {
 
     pub async fn fit(&self, manifest: &Value, nodes: &[&str]) -> api::CheckFitResponse {
         let request = api::CheckFitRequest {
-            candidate: Some(api::check_fit_request::Candidate::Manifest(manifest.to_string())),
+            candidate: Some(api::check_fit_request::Candidate::Manifest(
+                manifest.to_string(),
+            )),
             filter: Some(api::NodeFilter {
                 names: nodes.iter().map(|name| (*name).into()).collect(),
                 ..Default::default()
             }),
             ..Default::default()
         };
-        self.client().check_fit(request).await.unwrap_or_else(|error| panic!("{manifest}: {error}"))
+        self.client()
+            .check_fit(request)
+            .await
+            .unwrap_or_else(|error| panic!("{manifest}: {error}"))
     }
 
     /// Runs a client command against this server.
     pub async fn cli(&self, args: &str) -> Finished {
-        run(nodeinfo().args(args.split_whitespace()).args(["--server", &self.address]), "").await
+        run(
+            nodeinfo()
+                .args(args.split_whitespace())
+                .args(["--server", &self.address]),
+            "",
+        )
+        .await
     }
 
     pub fn path(&self, name: &str) -> std::path::PathBuf {
@@ -163,7 +207,9 @@ impl Server {
 
 /// The reason in a status's `ErrorInfo`.
 pub fn reason(status: &Status) -> String {
-    tonic_types::StatusExt::get_details_error_info(status).map(|info| info.reason).unwrap_or_default()
+    tonic_types::StatusExt::get_details_error_info(status)
+        .map(|info| info.reason)
+        .unwrap_or_default()
 }
 
 pub fn names(nodes: &[api::Node]) -> Vec<&str> {

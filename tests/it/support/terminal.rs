@@ -28,16 +28,26 @@ impl Terminal {
     pub fn run(columns: u16, args: &str) -> Self {
         let (pty, device) = pty_process::blocking::open().unwrap();
         pty.resize(Size::new(ROWS, columns)).unwrap();
-        let command = Command::new(env!("CARGO_BIN_EXE_nodeinfo")).env_clear().env("TERM", "xterm");
+        let command = Command::new(env!("CARGO_BIN_EXE_nodeinfo"))
+            .env_clear()
+            .env("TERM", "xterm");
         let child = command.args(args.split_whitespace()).spawn(device).unwrap();
         let (pty, (shown, screen)) = (Arc::new(pty), watch::channel(String::new()));
         let output = pty.clone();
         thread::spawn(move || {
-            let mut parser = vt100::Parser::new(ROWS.try_into().unwrap(), columns.try_into().unwrap(), 0);
+            let mut parser =
+                vt100::Parser::new(ROWS.try_into().unwrap(), columns.try_into().unwrap(), 0);
             let mut chunk = [0; 4096];
             while let Ok(size @ 1..) = (&*output).read(&mut chunk) {
                 parser.process(&chunk[..size]);
-                shown.send_replace(parser.screen().contents().lines().map(str::trim_end).join("\n"));
+                shown.send_replace(
+                    parser
+                        .screen()
+                        .contents()
+                        .lines()
+                        .map(str::trim_end)
+                        .join("\n"),
+                );
             }
         });
         Self { child, pty, screen }
@@ -49,14 +59,20 @@ impl Terminal {
 
     /// The screen, once it shows all of `expected`.
     pub async fn shows(&mut self, expected: &[&str]) -> String {
-        let shown = self.screen.wait_for(|screen| expected.iter().all(|text| screen.contains(text)));
-        let shown =
-            tokio::time::timeout(90 * SECOND, shown).await.ok().and_then(|screen| Some(screen.ok()?.clone()));
+        let shown = self
+            .screen
+            .wait_for(|screen| expected.iter().all(|text| screen.contains(text)));
+        let shown = tokio::time::timeout(90 * SECOND, shown)
+            .await
+            .ok()
+            .and_then(|screen| Some(screen.ok()?.clone()));
         shown.unwrap_or_else(|| panic!("expected {expected:?} on\n{}", *self.screen.borrow()))
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        eventually("the exit", async || self.child.try_wait().unwrap()).await.code()
+        eventually("the exit", async || self.child.try_wait().unwrap())
+            .await
+            .code()
     }
 }
 

@@ -57,11 +57,18 @@ impl Args {
         let screen = Screen::new(first_picture(&session, &mut mirror).await?);
 
         let (inputs, received) = mpsc::channel(256);
-        let groups = api::ListNodeGroupsRequest { allow_stale, filter, include_members: false };
+        let groups = api::ListNodeGroupsRequest {
+            allow_stale,
+            filter,
+            include_members: false,
+        };
         tokio::spawn(poll_groups(session.client, groups, inputs.clone()));
         let mut terminal = ratatui::try_init()?;
         thread::spawn(move || {
-            while event::read().is_ok_and(|event| inputs.blocking_send(Input::Terminal(event)).is_ok()) {}
+            while event::read()
+                .is_ok_and(|event| inputs.blocking_send(Input::Terminal(event)).is_ok())
+            {
+            }
         });
         let outcome = show(&mut terminal, screen, mirror, received).await;
         ratatui::restore();
@@ -70,7 +77,11 @@ impl Args {
 }
 
 /// A failure here is one of the mirror too, which the screen reports.
-async fn poll_groups(client: Client, request: api::ListNodeGroupsRequest, inputs: mpsc::Sender<Input>) {
+async fn poll_groups(
+    client: Client,
+    request: api::ListNodeGroupsRequest,
+    inputs: mpsc::Sender<Input>,
+) {
     loop {
         if let Ok(reply) = client.list_node_groups(request.clone()).await {
             inputs.send(Input::Groups(reply.groups)).await.ok();
@@ -95,9 +106,10 @@ async fn show(
         for input in batch.drain(..) {
             match input {
                 Input::Groups(groups) => screen.groups = groups,
-                Input::Terminal(event) => {
-                    event.as_key_press_event().into_iter().for_each(|key| screen.press(key))
-                }
+                Input::Terminal(event) => event
+                    .as_key_press_event()
+                    .into_iter()
+                    .for_each(|key| screen.press(key)),
             }
         }
     }

@@ -40,7 +40,10 @@ pub struct Screen {
 
 impl Screen {
     pub fn new(nodes: Picture<api::Node>) -> Self {
-        Self { nodes, ..Self::default() }
+        Self {
+            nodes,
+            ..Self::default()
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent) {
@@ -57,10 +60,14 @@ impl Screen {
             KeyCode::Char('q') => self.quit = true,
             KeyCode::Char('s') => self.sort = (self.sort + 1) % SORTS.len(),
             KeyCode::Right | KeyCode::Tab | KeyCode::Char('l') => self.step_group(1),
-            KeyCode::Left | KeyCode::BackTab | KeyCode::Char('h') => self.step_group(self.groups.len()),
+            KeyCode::Left | KeyCode::BackTab | KeyCode::Char('h') => {
+                self.step_group(self.groups.len())
+            }
             KeyCode::Down | KeyCode::Char('j') => self.first_row = row.saturating_add(1),
             KeyCode::Up | KeyCode::Char('k') => self.first_row = row.saturating_sub(1),
-            KeyCode::PageDown | KeyCode::Char(' ') => self.first_row = row.saturating_add(self.rows_in_view),
+            KeyCode::PageDown | KeyCode::Char(' ') => {
+                self.first_row = row.saturating_add(self.rows_in_view)
+            }
             KeyCode::PageUp => self.first_row = row.saturating_sub(self.rows_in_view),
             KeyCode::End | KeyCode::Char('G') => self.first_row = usize::MAX,
             KeyCode::Home | KeyCode::Char('g') => {}
@@ -80,26 +87,40 @@ impl Screen {
         frame.render_widget(text(&self.title()), title);
         self.draw_groups(frame, groups);
         self.draw_nodes(frame, nodes);
-        let prompt =
-            Cell::new(if self.typing { format!("/{}", self.search) } else { KEYS.into() }, Tone::Plain);
+        let prompt = Cell::new(
+            if self.typing {
+                format!("/{}", self.search)
+            } else {
+                KEYS.into()
+            },
+            Tone::Plain,
+        );
         frame.render_widget(text(&prompt).dim(), keys);
     }
 
     fn group_index(&self) -> Option<usize> {
-        self.groups.iter().position(|group| Some(&group.id) == self.group.as_ref())
+        self.groups
+            .iter()
+            .position(|group| Some(&group.id) == self.group.as_ref())
     }
 
     /// The choices form a ring, in which "all" comes before the first group.
     fn step_group(&mut self, steps: usize) {
-        let place = (self.group_index().map_or(0, |index| index + 1) + steps) % (self.groups.len() + 1);
-        self.group = place.checked_sub(1).map(|index| self.groups[index].id.clone());
+        let place =
+            (self.group_index().map_or(0, |index| index + 1) + steps) % (self.groups.len() + 1);
+        self.group = place
+            .checked_sub(1)
+            .map(|index| self.groups[index].id.clone());
     }
 
     fn title(&self) -> Cell {
         let snapshot = self.nodes.snapshot().cloned().unwrap_or_default();
         if let Some(cause) = self.nodes.stale_cause() {
             return Cell::new(
-                format!("STALE, as of {} ago; retrying after: {cause}", age(snapshot.confirm_time)),
+                format!(
+                    "STALE, as of {} ago; retrying after: {cause}",
+                    age(snapshot.confirm_time)
+                ),
                 Tone::Bad,
             );
         }
@@ -110,7 +131,10 @@ impl Screen {
             plural(self.groups.len() as i64, "group", "groups"),
         );
         Cell::new(
-            format!("{} ({source}): {available} of {nodes} available, in {groups}", snapshot.cluster),
+            format!(
+                "{} ({source}): {available} of {nodes} available, in {groups}",
+                snapshot.cluster
+            ),
             Tone::Heading,
         )
     }
@@ -127,34 +151,57 @@ impl Screen {
 
     fn draw_nodes(&mut self, frame: &mut Frame<'_>, area: Rect) {
         let in_group = |node: &&api::Node| self.group.as_ref().is_none_or(|id| *id == node.group);
-        let mut nodes =
-            self.nodes.iter().filter(in_group).filter(|node| node.name.contains(&self.search)).collect_vec();
+        let mut nodes = self
+            .nodes
+            .iter()
+            .filter(in_group)
+            .filter(|node| node.name.contains(&self.search))
+            .collect_vec();
         nodes.sort_by_cached_key(|node| Reverse(rank(node, SORTS[self.sort])));
         self.rows_in_view = area.height.saturating_sub(2).into();
-        self.first_row = self.first_row.min(nodes.len().saturating_sub(self.rows_in_view));
+        self.first_row = self
+            .first_row
+            .min(nodes.len().saturating_sub(self.rows_in_view));
         let end = nodes.len().min(self.first_row + self.rows_in_view);
 
-        let matching =
-            if self.search.is_empty() { String::new() } else { format!(" matching {}", self.search) };
-        let (group, first) = (self.group.as_deref().unwrap_or("all groups"), end.min(self.first_row + 1));
-        let title =
-            format!("{group}: nodes {first}-{end} of {}{matching}, by {} ", nodes.len(), SORTS[self.sort]);
+        let matching = if self.search.is_empty() {
+            String::new()
+        } else {
+            format!(" matching {}", self.search)
+        };
+        let (group, first) = (
+            self.group.as_deref().unwrap_or("all groups"),
+            end.min(self.first_row + 1),
+        );
+        let title = format!(
+            "{group}: nodes {first}-{end} of {}{matching}, by {} ",
+            nodes.len(),
+            SORTS[self.sort]
+        );
         // All rows decide the columns, so that these keep still while scrolling.
         let table = nodes::table(&nodes, false).confined(area.width.into());
         let title = Cell::new(title, Tone::Heading);
         frame.render_widget(
-            widget(&table, self.first_row..end).block(Block::new().borders(Borders::TOP).title(text(&title))),
+            widget(&table, self.first_row..end)
+                .block(Block::new().borders(Borders::TOP).title(text(&title))),
             area,
         );
     }
 }
 
 fn rank(node: &api::Node, sort: &str) -> i64 {
-    let devices = || Resource::extended([&node.free]).into_iter().filter(|resource| resource.is_device());
+    let devices = || {
+        Resource::extended([&node.free])
+            .into_iter()
+            .filter(|resource| resource.is_device())
+    };
     match sort {
         "free cpu" => Resource::CPU.of(&node.free),
         "free memory" => Resource::MEMORY.of(&node.free),
-        "free devices" => devices().map(|device| device.of(&node.free)).max().unwrap_or(i64::MIN),
+        "free devices" => devices()
+            .map(|device| device.of(&node.free))
+            .max()
+            .unwrap_or(i64::MIN),
         "status" => i64::from(!node.available),
         _ => 0,
     }
@@ -173,9 +220,20 @@ fn text(cell: &Cell) -> Line<'_> {
 
 fn widget(table: &Table, rows: Range<usize>) -> widgets::Table<'_> {
     fn aligned<'a>(column: &Column, cell: &'a Cell) -> Line<'a> {
-        if column.right_aligned { text(cell).right_aligned() } else { text(cell) }
+        if column.right_aligned {
+            text(cell).right_aligned()
+        } else {
+            text(cell)
+        }
     }
-    let rows = rows.map(|row| Row::new(table.0.iter().map(|column| aligned(column, &column.cells[row]))));
+    let rows = rows.map(|row| {
+        Row::new(
+            table
+                .0
+                .iter()
+                .map(|column| aligned(column, &column.cells[row])),
+        )
+    });
     let header = Row::new(table.0.iter().map(|column| aligned(column, &column.header)));
     widgets::Table::new(rows, table.0.iter().map(|column| column.width as u16))
         .header(header)
