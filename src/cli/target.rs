@@ -97,7 +97,7 @@ pub struct Session {
     pub client: Client,
     /// Unset for the service in this process.
     address: Option<String>,
-    flagged: Cell<bool>,
+    has_warned: Cell<bool>,
 }
 
 impl ServerArgs {
@@ -226,7 +226,7 @@ impl Session {
         Self {
             client,
             address,
-            flagged: Cell::new(false),
+            has_warned: Cell::new(false),
         }
     }
 
@@ -244,39 +244,37 @@ impl Session {
     }
 
     /// Says on standard error, once, if the data is not a whole and current picture of a real cluster.
-    pub fn flag(&self, snapshot: Option<&api::Snapshot>) {
-        let Some(snapshot) = snapshot.filter(|_| !self.flagged.get()) else {
+    pub fn warn_about(&self, snapshot: Option<&api::Snapshot>) {
+        let Some(snapshot) = snapshot.filter(|_| !self.has_warned.get()) else {
             return;
         };
-        self.flagged.set(
-            snapshot.stale
-                || snapshot.unreadable_objects > 0
-                || snapshot.source() != api::Source::Cluster,
-        );
-        let (age, who) = (
-            render::age(snapshot.confirm_time),
-            self.address.as_deref().unwrap_or("the service"),
-        );
+        for warning in self.warnings(snapshot) {
+            render::warn(warning);
+            self.has_warned.set(true);
+        }
+    }
+
+    fn warnings(&self, snapshot: &api::Snapshot) -> Vec<String> {
+        let age = render::age(snapshot.confirm_time);
+        let who = self.address.as_deref().unwrap_or("the service");
+        let mut warnings = Vec::new();
         if snapshot.stale {
             let cause = printable(&snapshot.stale_cause);
-            render::warn(format_args!(
+            warnings.push(format!(
                 "warning: {who} has stale data, last confirmed {age} ago: {cause}"
             ));
         }
-        if snapshot.unreadable_objects > 0 {
-            render::warn(format_args!(
-                "warning: {who} cannot decode {} nodes or pods",
-                snapshot.unreadable_objects
+        if let count @ 1.. = snapshot.unreadable_objects {
+            warnings.push(format!(
+                "warning: {who} cannot decode {count} nodes or pods"
             ));
         }
         match snapshot.source() {
-            api::Source::Demo if self.address.is_some() => {
-                render::warn(format_args!("note: {who} serves the demo"))
-            }
-            api::Source::File if self.address.is_some() => {
-                render::warn(format_args!("note: {who} serves a dump made {age} ago"))
-            }
-            _ => {}
+            _ if self.address.is_none() => {}
+            api::Source::Demo => warnings.push(format!("note: {who} serves the demo")),
+            api::Source::File => warnings.push(format!("note: {who} serves a dump made {age} ago")),
+            api::Source::Cluster | api::Source::Unspecified => {}
         }
+        warnings
     }
 }

@@ -125,7 +125,7 @@ async fn follow<T: Clone, U: Update<T>>(
         .await
         .map_err(silent)??
         .into_inner();
-    let (mut draft, mut pace) = (Items::new(), Pace::default());
+    let (mut draft, mut lag) = (Items::new(), Lag::default());
     loop {
         let update = timeout(SILENCE_LIMIT, updates.try_next())
             .await
@@ -138,7 +138,7 @@ async fn follow<T: Clone, U: Update<T>>(
         } = update.framing();
         snapshot
             .iter()
-            .try_for_each(|snapshot| pace.check(snapshot))?;
+            .try_for_each(|snapshot| lag.check(snapshot))?;
         if reset {
             draft.clear();
         }
@@ -157,12 +157,12 @@ async fn follow<T: Clone, U: Update<T>>(
 /// Tells messages that sat in a buffer, behind a slow link or a paused process, from current ones. It compares how
 /// far each side's clock has moved, so the two need not agree.
 #[derive(Default)]
-struct Pace {
+struct Lag {
     /// When the first fresh message arrived, and its `confirm_time`.
     first: Option<(Instant, SystemTime)>,
 }
 
-impl Pace {
+impl Lag {
     fn check(&mut self, snapshot: &api::Snapshot) -> Result<(), Status> {
         let advances = !snapshot.stale && snapshot.source() != api::Source::File;
         let Some(Ok(confirmed)) = snapshot

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{NodeEntry, RatedNode, Snapshot, Usage};
+use super::{ClassifiedNode, NodeEntry, Snapshot, Usage};
 use crate::model::{
     Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text,
 };
@@ -15,7 +15,7 @@ pub struct Cache {
     draft: Snapshot,
     published: Arc<Snapshot>,
     changed: bool,
-    hosts: HashMap<Text, Host>,
+    by_node_name: HashMap<Text, NodeState>,
     dirty: Vec<Text>,
     /// Lists that are still arriving. Nothing in them is served until they finish.
     staged_nodes: Vec<Arc<Node>>,
@@ -25,14 +25,14 @@ pub struct Cache {
 
 /// All that is known under one node name. Pods may arrive before their node and outlive it.
 #[derive(Default)]
-struct Host {
-    node: Option<Arc<RatedNode>>,
+struct NodeState {
+    node: Option<Arc<ClassifiedNode>>,
     pods: Arc<Vec<Arc<Pod>>>,
     usage: Arc<Usage>,
     is_dirty: bool,
 }
 
-impl Host {
+impl NodeState {
     fn count_pod(&mut self, sign: Sign, pod: &Arc<Pod>) {
         Arc::make_mut(&mut self.usage).add(sign, pod);
         let pods = Arc::make_mut(&mut self.pods);
@@ -50,7 +50,7 @@ impl Cache {
             draft: Snapshot::default(),
             published: Arc::default(),
             changed: false,
-            hosts: HashMap::default(),
+            by_node_name: HashMap::default(),
             dirty: Vec::new(),
             staged_nodes: Vec::new(),
             staged_pods: Vec::new(),
@@ -140,29 +140,35 @@ impl Cache {
     }
 
     fn node(&self, name: &Text) -> Option<&Arc<Node>> {
-        Some(&self.hosts.get(name)?.node.as_ref()?.node)
+        Some(&self.by_node_name.get(name)?.node.as_ref()?.node)
     }
 
-    fn host_mut(&mut self, name: &Text) -> &mut Host {
+    fn state_mut(&mut self, name: &Text) -> &mut NodeState {
         self.changed = true;
         // Cloning the name for each pod of a long list would be a cache miss each time.
-        if !self.hosts.get(name).is_some_and(|host| host.is_dirty) {
-            self.hosts.entry(name.clone()).or_default().is_dirty = true;
+        if !self
+            .by_node_name
+            .get(name)
+            .is_some_and(|state| state.is_dirty)
+        {
+            self.by_node_name.entry(name.clone()).or_default().is_dirty = true;
             self.dirty.push(name.clone());
         }
-        self.hosts.get_mut(name).expect("a dirty host exists")
+        self.by_node_name
+            .get_mut(name)
+            .expect("a dirty node exists")
     }
 
     fn apply_node(&mut self, node: Arc<Node>) {
         if self.node(&node.name) != Some(&node) {
-            let rated = RatedNode::new(node.clone(), &self.rules);
-            self.host_mut(&node.name).node = Some(rated);
+            let classified = ClassifiedNode::new(node.clone(), &self.rules);
+            self.state_mut(&node.name).node = Some(classified);
         }
     }
 
     fn delete_node(&mut self, name: &Text) {
         if self.node(name).is_some() {
-            self.host_mut(name).node = None;
+            self.state_mut(name).node = None;
         }
     }
 
@@ -192,7 +198,7 @@ impl Cache {
         self.changed = true;
         self.draft.unreadable_objects += sign.of(i64::from(pod.unreadable));
         match &pod.node {
-            Some(node) => self.host_mut(node).count_pod(sign, pod),
+            Some(node) => self.state_mut(node).count_pod(sign, pod),
             None => self.draft.pending.add(sign, pod),
         }
     }
@@ -201,7 +207,7 @@ impl Cache {
         let listed = mem::take(&mut self.staged_nodes);
         let names: HashSet<_> = listed.iter().map(|node| &node.name).collect();
         let gone: Vec<_> = self
-            .hosts
+            .by_node_name
             .keys()
             .filter(|name| !names.contains(name))
             .cloned()
@@ -228,23 +234,25 @@ impl Cache {
         listed.into_iter().for_each(|pod| self.apply_pod(pod));
     }
 
-    /// Carries one host's changes into the draft.
+    /// Carries one node's changes into the draft.
     fn refresh(&mut self, name: Text) {
-        let Some(host) = self.hosts.get_mut(&name) else {
+        let Some(state) = self.by_node_name.get_mut(&name) else {
             return;
         };
-        host.is_dirty = false;
-        self.draft.pods.set_on_node(&name, &host.pods);
-        let new = host
+        state.is_dirty = false;
+        self.draft.pods.set_on_node(&name, &state.pods);
+        let new = state
             .node
             .clone()
-            .map(|node| Arc::new(NodeEntry::new(node, host.usage.clone())));
-        if new.is_none() && host.pods.is_empty() {
-            self.hosts.remove(&name);
+            .map(|node| Arc::new(NodeEntry::new(node, state.usage.clone())));
+        if new.is_none() && state.pods.is_empty() {
+            self.by_node_name.remove(&name);
         }
         let old = self.draft.nodes.get(&name).cloned();
         let unchanged = match (&old, &new) {
-            (Some(old), Some(new)) => Arc::ptr_eq(&old.rated, &new.rated) && old.usage == new.usage,
+            (Some(old), Some(new)) => {
+                Arc::ptr_eq(&old.classified, &new.classified) && old.usage == new.usage
+            }
             (old, new) => old.is_none() && new.is_none(),
         };
         if !unchanged {

@@ -5,19 +5,19 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use super::Usage;
-use crate::model::{Node, Resources, Rules, Sign, Standing};
+use crate::model::{Classification, Node, Resources, Rules, Sign};
 
 /// A node and what the rules make of it. Pod churn leaves this alone.
 #[derive(Debug)]
-pub struct RatedNode {
+pub struct ClassifiedNode {
     pub node: Arc<Node>,
-    pub standing: Standing,
+    pub classification: Classification,
 }
 
-impl RatedNode {
+impl ClassifiedNode {
     pub fn new(node: Arc<Node>, rules: &Rules) -> Arc<Self> {
         Arc::new(Self {
-            standing: rules.standing(&node),
+            classification: rules.classify(&node),
             node,
         })
     }
@@ -26,25 +26,25 @@ impl RatedNode {
 /// Never changed, only replaced.
 #[derive(Debug)]
 pub struct NodeEntry {
-    pub rated: Arc<RatedNode>,
+    pub classified: Arc<ClassifiedNode>,
     pub usage: Arc<Usage>,
     pub free: Resources,
-    /// A copy of the standing's, which saves the commonest scan a pointer to follow for each node.
+    /// A copy of the classification's, which saves the commonest scan a pointer to follow for each node.
     pub available: bool,
     /// One for each view.
     pub encoded: Slots<3>,
 }
 
 impl NodeEntry {
-    pub fn new(rated: Arc<RatedNode>, usage: Arc<Usage>) -> Self {
-        let mut free = rated.node.allocatable.clone();
+    pub fn new(classified: Arc<ClassifiedNode>, usage: Arc<Usage>) -> Self {
+        let mut free = classified.node.allocatable.clone();
         free.add(Sign::Minus, &usage.requested);
         if usage.unreadable_pods > 0 {
             free = free.iter().filter(|(_, amount)| *amount < 0).collect();
         }
         Self {
-            available: rated.standing.is_available(),
-            rated,
+            available: classified.classification.is_available(),
+            classified,
             usage,
             free,
             encoded: Slots::default(),
@@ -52,11 +52,11 @@ impl NodeEntry {
     }
 
     pub fn node(&self) -> &Node {
-        &self.rated.node
+        &self.classified.node
     }
 
-    pub fn standing(&self) -> &Standing {
-        &self.rated.standing
+    pub fn classification(&self) -> &Classification {
+        &self.classified.classification
     }
 }
 

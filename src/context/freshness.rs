@@ -17,18 +17,18 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Freshness {
     pub origin: Origin,
-    by_kind: [Life; Kind::ALL.len()],
+    by_kind: [KindFreshness; Kind::ALL.len()],
 }
 
 #[derive(Clone, Debug, Default)]
-struct Life {
+struct KindFreshness {
     listed: bool,
     confirmed: Option<Moment>,
     failure: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Verdict {
+pub struct Assessment {
     pub confirmed: SystemTime,
     pub age: Duration,
     /// Why the data is stale, if it is.
@@ -44,7 +44,7 @@ impl Freshness {
     }
 
     /// How far the data can be trusted at `now`, or why there is none yet.
-    pub fn verdict(&self, now: Instant) -> Result<Verdict, String> {
+    pub fn assess(&self, now: Instant) -> Result<Assessment, String> {
         let not_synced = |what: &str| {
             self.failure()
                 .unwrap_or_else(|| format!("still listing {what}"))
@@ -56,7 +56,7 @@ impl Freshness {
             return Err(not_synced(kind.plural()));
         }
         let never_stale = |confirmed| {
-            Ok(Verdict {
+            Ok(Assessment {
                 confirmed,
                 age: Duration::ZERO,
                 stale: None,
@@ -69,7 +69,7 @@ impl Freshness {
                 let oldest = self
                     .by_kind
                     .iter()
-                    .map(|life| life.confirmed)
+                    .map(|kind_freshness| kind_freshness.confirmed)
                     .min()
                     .flatten();
                 let oldest = oldest.ok_or_else(|| not_synced("the cluster"))?;
@@ -78,7 +78,7 @@ impl Freshness {
                     (age >= SILENCE_LIMIT)
                         .then(|| format!("no sign of life for {} s", age.as_secs()))
                 };
-                Ok(Verdict {
+                Ok(Assessment {
                     confirmed: oldest.time,
                     age,
                     stale: self.failure().or_else(silence),
@@ -90,11 +90,11 @@ impl Freshness {
     /// The first kind that is failing, and why.
     pub fn failure(&self) -> Option<String> {
         let mut kinds = Kind::ALL.into_iter().zip(&self.by_kind);
-        kinds.find_map(|(kind, life)| {
+        kinds.find_map(|(kind, kind_freshness)| {
             Some(format!(
                 "following {}: {}",
                 kind.plural(),
-                life.failure.as_ref()?
+                kind_freshness.failure.as_ref()?
             ))
         })
     }
@@ -108,8 +108,8 @@ impl Freshness {
     }
 
     pub(super) fn confirm(&mut self, kind: Kind, moment: Moment) {
-        let life = &mut self.by_kind[kind as usize];
-        (life.confirmed, life.failure) = (Some(moment), None);
+        let kind_freshness = &mut self.by_kind[kind as usize];
+        (kind_freshness.confirmed, kind_freshness.failure) = (Some(moment), None);
     }
 
     pub(super) fn fail(&mut self, kind: Kind, cause: String) {
@@ -117,7 +117,7 @@ impl Freshness {
     }
 }
 
-impl Verdict {
+impl Assessment {
     /// How long until time alone makes the data stale, or older than `max_age`.
     pub fn holds_for(&self, max_age: Duration) -> Option<Duration> {
         [SILENCE_LIMIT, max_age]

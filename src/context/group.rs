@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{Counts, NodeEntry, RatedNode, Slots, Totals, usage::tally};
+use super::{ClassifiedNode, Counts, NodeEntry, Slots, Totals, usage::tally};
 use crate::model::{Sign, Taint, Text};
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ impl Group {
     pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
         self.totals.add(sign, entry);
         entry
-            .standing()
+            .classification()
             .tolerated_taints
             .iter()
             .for_each(|taint| tally(&mut self.taints, sign, taint));
@@ -27,7 +27,7 @@ impl Group {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Roster {
+pub struct Membership {
     pub taints: Vec<Taint>,
     pub counts: Counts,
     pub members: OrdMap<Text, Member>,
@@ -35,7 +35,7 @@ pub struct Roster {
 }
 
 /// By identity, which is all that comparing two revisions needs.
-impl PartialEq for Roster {
+impl PartialEq for Membership {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
@@ -43,11 +43,11 @@ impl PartialEq for Roster {
 
 /// A node as its group's subscribers know it: equal unless its group, taints or availability differ.
 #[derive(Clone, Debug)]
-pub struct Member(pub Arc<RatedNode>);
+pub struct Member(pub Arc<ClassifiedNode>);
 
 impl PartialEq for Member {
     fn eq(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.0.standing, &other.0.standing);
+        let (ours, theirs) = (&self.0.classification, &other.0.classification);
         let taints = |member: &Self| {
             member
                 .0

@@ -14,11 +14,11 @@ mod writer;
 use std::sync::Arc;
 
 pub use cache::Cache;
-pub use entry::{NodeEntry, RatedNode, Slots};
-pub use freshness::{Freshness, Origin, Verdict};
-pub use group::{Group, Member, Roster};
+pub use entry::{ClassifiedNode, NodeEntry, Slots};
+pub use freshness::{Assessment, Freshness, Origin};
+pub use group::{Group, Member, Membership};
 pub use pods::Pods;
-pub use snapshot::{Nodes, Rosters, Snapshot};
+pub use snapshot::{Memberships, Nodes, Snapshot};
 use tokio::sync::watch;
 pub use totals::{Counts, Summary, Totals};
 pub use usage::{Pending, Usage};

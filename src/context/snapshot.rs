@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Group, Member, NodeEntry, Pending, Pods, Roster, Slots, Totals};
+use super::{Group, Member, Membership, NodeEntry, Pending, Pods, Slots, Totals};
 use crate::model::{KubeVersion, Sign, TenantQuota, Text};
 
 pub type Nodes = OrdMap<Text, Arc<NodeEntry>>;
-pub type Rosters = OrdMap<Text, Arc<Roster>>;
+pub type Memberships = OrdMap<Text, Arc<Membership>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub revision: u64,
     /// The last revision that changed `nodes`.
     pub nodes_revision: u64,
-    /// The last revision that changed `rosters`.
+    /// The last revision that changed `memberships`.
     pub membership_revision: u64,
     pub nodes: Nodes,
     pub groups: OrdMap<Text, Arc<Group>>,
     /// Who is in each group. Kept apart from the groups' totals, so that pod churn leaves it untouched.
-    pub rosters: Rosters,
+    pub memberships: Memberships,
     pub totals: Totals,
     pub pods: Pods,
     pub pending: Pending,
@@ -47,12 +47,12 @@ impl Snapshot {
         };
         sides().for_each(|(sign, entry)| self.count_node(sign, entry));
         let member = |entry: &Option<Arc<NodeEntry>>| {
-            entry.as_ref().map(|entry| Member(entry.rated.clone()))
+            entry.as_ref().map(|entry| Member(entry.classified.clone()))
         };
         if member(&old) != member(&new) {
             sides()
                 .rev()
-                .for_each(|(sign, entry)| self.enrol(sign, entry));
+                .for_each(|(sign, entry)| self.update_membership(sign, entry));
             self.membership_revision = self.revision;
         }
         match new {
@@ -65,7 +65,7 @@ impl Snapshot {
     fn count_node(&mut self, sign: Sign, entry: &NodeEntry) {
         self.totals.add(sign, entry);
         self.unreadable_objects += sign.of(i64::from(entry.node().unreadable));
-        let id = &entry.standing().group;
+        let id = &entry.classification().group;
         let group = Arc::make_mut(self.groups.entry(id.clone()).or_default());
         group.add(sign, entry);
         if group.totals.counts.total == 0 {
@@ -74,19 +74,19 @@ impl Snapshot {
     }
 
     /// The groups must already be up to date.
-    fn enrol(&mut self, sign: Sign, entry: &NodeEntry) {
-        let id = &entry.standing().group;
+    fn update_membership(&mut self, sign: Sign, entry: &NodeEntry) {
+        let id = &entry.classification().group;
         let Some(group) = self.groups.get(id) else {
-            return drop(self.rosters.remove(id));
+            return drop(self.memberships.remove(id));
         };
-        let roster = Arc::make_mut(self.rosters.entry(id.clone()).or_default());
-        roster.counts = group.totals.counts;
-        roster.taints = group.taints.keys().cloned().collect();
+        let membership = Arc::make_mut(self.memberships.entry(id.clone()).or_default());
+        membership.counts = group.totals.counts;
+        membership.taints = group.taints.keys().cloned().collect();
         match sign {
-            Sign::Plus => roster
+            Sign::Plus => membership
                 .members
-                .insert(entry.node().name.clone(), Member(entry.rated.clone())),
-            Sign::Minus => roster.members.remove(&entry.node().name),
+                .insert(entry.node().name.clone(), Member(entry.classified.clone())),
+            Sign::Minus => membership.members.remove(&entry.node().name),
         };
     }
 }

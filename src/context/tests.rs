@@ -237,13 +237,13 @@ fn pods_that_cannot_be_read_free_no_room() {
 fn the_kind_confirmed_longest_ago_decides_freshness() {
     let (mut writer, context) = context();
     let (start, second) = (Moment::now(), Duration::from_secs(1));
-    let verdict = |at: Instant| context.state().freshness.verdict(at);
+    let assessment = |at: Instant| context.state().freshness.assess(at);
     writer.apply(Kind::ALL.map(|kind| Change::Confirmed(kind, start)));
     writer.apply([Change::ListFinished {
         kind: Kind::Node,
         nameless: 0,
     }]);
-    assert_eq!(verdict(start.instant), Err("still listing pods".into()));
+    assert_eq!(assessment(start.instant), Err("still listing pods".into()));
 
     let later = Moment {
         instant: start.instant + 20 * second,
@@ -255,15 +255,15 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
     }]);
     writer.apply([Change::Confirmed(Kind::Pod, later)]);
     assert_eq!(
-        verdict(later.instant),
-        Ok(Verdict {
+        assessment(later.instant),
+        Ok(Assessment {
             confirmed: start.time,
             age: 20 * second,
             stale: None
         })
     );
     assert!(
-        verdict(start.instant + 30 * second)
+        assessment(start.instant + 30 * second)
             .unwrap()
             .stale
             .is_some()
@@ -271,7 +271,7 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
 
     writer.apply([Change::Failed(Kind::Pod, "no".into())]);
     assert_eq!(
-        verdict(later.instant).unwrap().stale.unwrap(),
+        assessment(later.instant).unwrap().stale.unwrap(),
         "following pods: no"
     );
 }
@@ -353,7 +353,7 @@ impl Truth {
                 .filter(|pod| pod.node.as_ref() == Some(&node.name))
                 .for_each(|pod| usage.add(Sign::Plus, pod));
             NodeEntry::new(
-                RatedNode::new(Arc::new(node.clone()), &rules()),
+                ClassifiedNode::new(Arc::new(node.clone()), &rules()),
                 Arc::new(usage),
             )
         };
@@ -419,8 +419,8 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
             .iter()
             .map(|(id, group, _)| (*id, &group.totals, &group.taints)))
     );
-    let member = |entry: &&NodeEntry| (entry.node().name.clone(), Member(entry.rated.clone()));
-    let roster = |(id, group, members): &(&Text, Group, Vec<_>)| {
+    let member = |entry: &&NodeEntry| (entry.node().name.clone(), Member(entry.classified.clone()));
+    let membership = |(id, group, members): &(&Text, Group, Vec<_>)| {
         (
             (*id).clone(),
             (
@@ -430,7 +430,7 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
             ),
         )
     };
-    groups.iter().map(roster).collect()
+    groups.iter().map(membership).collect()
 }
 
 #[test]
@@ -456,7 +456,7 @@ fn after_any_changes_and_relists_totals_equal_a_recomputation_and_differences_re
             if rng.bool() {
                 continue;
             }
-            for change in group_changes(&sent.rosters, &snapshot.rosters, |_| true) {
+            for change in group_changes(&sent.memberships, &snapshot.memberships, |_| true) {
                 assert_eq!(change.existed, groups.contains_key(change.id));
                 let (.., mut members) = groups.remove(change.id).unwrap_or_default();
                 for (name, member) in change.members {
@@ -466,7 +466,7 @@ fn after_any_changes_and_relists_totals_equal_a_recomputation_and_differences_re
                 }
                 groups.extend(
                     change
-                        .roster
+                        .membership
                         .map(|now| (change.id.clone(), (now.taints.clone(), now.counts, members))),
                 );
             }

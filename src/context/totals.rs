@@ -33,7 +33,7 @@ impl Totals {
     pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
         let (node, usage) = (entry.node(), &entry.usage);
         self.counts.total += sign.of(1);
-        self.counts.ready += sign.of(i32::from(entry.standing().ready));
+        self.counts.ready += sign.of(i32::from(entry.classification().ready));
         self.counts.schedulable += sign.of(i32::from(!node.cordoned));
         self.counts.available += sign.of(i32::from(entry.available));
 

@@ -84,8 +84,8 @@ impl Writer {
         let trust = |state: &State| {
             state
                 .freshness
-                .verdict(now)
-                .map(|verdict| verdict.stale.is_some())
+                .assess(now)
+                .map(|assessment| assessment.stale.is_some())
                 .ok()
         };
         let trust_changed =

@@ -9,14 +9,14 @@ use tonic::{Request, Response, Status};
 
 use super::{
     access::{Access, Right},
-    backlog::Backlog,
     error::{Error, Result},
     generated::node_info_service_server::NodeInfoService,
     page::{self, Cursor, QueryId},
     reader::Reader,
     reply::{ITEMS_FIELD, Reply},
-    stream::{Replies, Streams, Terms},
+    stream::{Replies, Streams, Subscription},
     topics::{GroupTopic, NodeTopic},
+    unread::UnreadReplies,
     wire::{self, View},
 };
 use crate::{
@@ -42,7 +42,7 @@ pub struct Info {
     reader: Arc<Reader>,
     access: Access,
     streams: Streams,
-    backlog: Backlog,
+    unread: UnreadReplies,
 }
 
 type Answer<T = Reply> = Result<Response<T>, Status>;
@@ -54,7 +54,7 @@ impl NodeInfoService for Info {
 
     async fn get_available_nodes(&self, request: Request<api::GetAvailableNodesRequest>) -> Answer {
         Ok(self
-            .backlog
+            .unread
             .reply(|| self.available_nodes(request.into_inner()))
             .await?)
     }
@@ -66,14 +66,14 @@ impl NodeInfoService for Info {
     async fn list_nodes(&self, request: Request<api::ListNodesRequest>) -> Answer {
         let filter = wire::filter(&request.get_ref().filter)?;
         Ok(self
-            .backlog
+            .unread
             .reply(|| self.page_of_nodes("ListNodes", filter, request.into_inner()))
             .await?)
     }
 
     async fn list_node_groups(&self, request: Request<api::ListNodeGroupsRequest>) -> Answer {
         Ok(self
-            .backlog
+            .unread
             .reply(|| self.groups(request.into_inner()))
             .await?)
     }
@@ -86,7 +86,7 @@ impl NodeInfoService for Info {
             )
             .await?;
         Ok(self
-            .backlog
+            .unread
             .reply(|| self.page_of_pods(request.into_inner()))
             .await?)
     }
@@ -106,22 +106,22 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::WatchNodeGroupsRequest>,
     ) -> Answer<Replies> {
-        let terms = Terms::new(&request, request.get_ref().allow_stale, None)?;
+        let subscription = Subscription::new(&request, request.get_ref().allow_stale, None)?;
         Ok(self
             .streams
-            .open(GroupTopic::new(request.get_ref()), terms)?
+            .open(GroupTopic::new(request.get_ref()), subscription)?
             .into())
     }
 
     async fn watch_nodes(&self, request: Request<api::WatchNodesRequest>) -> Answer<Replies> {
-        let terms = Terms::new(
+        let subscription = Subscription::new(
             &request,
             request.get_ref().allow_stale,
             request.get_ref().min_interval,
         )?;
         Ok(self
             .streams
-            .open(NodeTopic::new(request.get_ref())?, terms)?
+            .open(NodeTopic::new(request.get_ref())?, subscription)?
             .into())
     }
 }
@@ -130,7 +130,7 @@ impl Info {
     pub fn new(reader: Arc<Reader>, access: Access) -> Self {
         Self {
             streams: Streams::new(reader.clone()),
-            backlog: Backlog::default(),
+            unread: UnreadReplies::default(),
             reader,
             access,
         }

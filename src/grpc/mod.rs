@@ -1,16 +1,16 @@
 //! The gRPC services: thin handlers over the context, and all that concerns the wire.
 
 mod access;
-mod admin;
-mod backlog;
 mod error;
 mod grants;
 mod info;
+mod node_admin;
 pub mod page;
 mod reader;
 pub(crate) mod reply;
 mod stream;
 mod topics;
+mod unread;
 mod wire;
 
 mod generated {
@@ -30,7 +30,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
 pub use self::{access::Access, grants::Grants, reader::Reader, stream::MAX_STREAMS};
-use self::{access::Right, admin::Admin, info::Info};
+use self::{access::Right, info::Info, node_admin::Admin};
 use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -123,7 +123,7 @@ impl Services {
             .rpc_seconds
             .with_label_values(&[method])
             .observe(started.elapsed().as_secs_f64());
-        backlog::track(response, hang_up)
+        unread::track(response, hang_up)
     }
 
     /// Access is decided from the headers, so nothing is read from a caller who is turned away.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::error::{Error, Result};
 use crate::{
     api,
-    context::{Context, Freshness, Interest, Origin, Snapshot, State, Verdict},
+    context::{Assessment, Context, Freshness, Interest, Origin, Snapshot, State},
 };
 
 pub struct Reader {
@@ -61,7 +61,7 @@ impl Reader {
     }
 
     pub fn describe(&self, stamp: &Stamp, allow_stale: bool) -> Result<api::Snapshot> {
-        let verdict = self.admit(&stamp.freshness, allow_stale)?;
+        let assessment = self.admit(&stamp.freshness, allow_stale)?;
         let source = match stamp.freshness.origin {
             Origin::Cluster => api::Source::Cluster,
             Origin::File { .. } => api::Source::File,
@@ -72,9 +72,9 @@ impl Reader {
             source: source.into(),
             instance_id: self.instance_id.clone(),
             revision: stamp.revision,
-            confirm_time: Some(verdict.confirmed.into()),
-            stale: verdict.stale.is_some(),
-            stale_cause: verdict.stale.unwrap_or_default(),
+            confirm_time: Some(assessment.confirmed.into()),
+            stale: assessment.stale.is_some(),
+            stale_cause: assessment.stale.unwrap_or_default(),
             unreadable_objects: stamp.unreadable_objects as i32,
         })
     }
@@ -102,20 +102,17 @@ impl Reader {
     pub fn holds_for(&self, stamp: &Stamp) -> Option<Duration> {
         stamp
             .freshness
-            .verdict(Instant::now())
+            .assess(Instant::now())
             .ok()?
             .holds_for(self.max_staleness)
     }
 
-    fn admit(&self, freshness: &Freshness, allow_stale: bool) -> Result<Verdict> {
+    fn admit(&self, freshness: &Freshness, allow_stale: bool) -> Result<Assessment> {
         if self.shutdown.is_cancelled() {
             return Err(Error::ShuttingDown);
         }
-        match freshness
-            .verdict(Instant::now())
-            .map_err(Error::NotSynced)?
-        {
-            Verdict {
+        match freshness.assess(Instant::now()).map_err(Error::NotSynced)? {
+            Assessment {
                 stale: Some(cause),
                 age,
                 ..
@@ -123,7 +120,7 @@ impl Reader {
                 seconds: age.as_secs(),
                 cause,
             }),
-            verdict => Ok(verdict),
+            assessment => Ok(assessment),
         }
     }
 }

@@ -35,7 +35,7 @@ pub const MESSAGE_BYTES: usize = 4 << 10;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// A stream keeps its filter for life, so one with a large filter counts as several.
-const REQUEST_BYTES_PER_PLACE: usize = 2 << 10;
+const REQUEST_BYTES_PER_PERMIT: usize = 2 << 10;
 const SHARED_BATCHES: usize = 128;
 const SHARED_BYTES: u64 = 8 << 20;
 
@@ -71,19 +71,19 @@ impl<Key> Weighter<Key, Arc<[Bytes]>> for BatchSize {
 
 pub struct Streams {
     reader: Arc<Reader>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     batches: Arc<Batches>,
 }
 
 /// What a subscriber asked for, whatever the topic.
-pub struct Terms {
+pub struct Subscription {
     pass: Pass,
     allow_stale: bool,
     min_interval: Duration,
-    places: u32,
+    permits: u32,
 }
 
-impl Terms {
+impl Subscription {
     pub fn new(
         request: &Request<impl Message>,
         allow_stale: bool,
@@ -103,7 +103,7 @@ impl Terms {
             min_interval: min_interval.ok_or_else(|| {
                 Error::invalid("min_interval", format!("{given} is not 0s to 10s"))
             })?,
-            places: 1 + (request.get_ref().encoded_len() / REQUEST_BYTES_PER_PLACE) as u32,
+            permits: 1 + (request.get_ref().encoded_len() / REQUEST_BYTES_PER_PERMIT) as u32,
         })
     }
 }
@@ -125,33 +125,36 @@ impl Streams {
         ));
         Self {
             reader,
-            places: Arc::new(Semaphore::new(MAX_STREAMS)),
+            permits: Arc::new(Semaphore::new(MAX_STREAMS)),
             batches,
         }
     }
 
-    pub fn open<T: Topic>(&self, topic: T, terms: Terms) -> Result<Replies> {
-        self.reader.read(terms.allow_stale)?;
-        let permit = self.places.clone().try_acquire_many_owned(terms.places);
-        let place = Place::new(permit.map_err(|_| Error::TooManyStreams(MAX_STREAMS))?);
+    pub fn open<T: Topic>(&self, topic: T, subscription: Subscription) -> Result<Replies> {
+        self.reader.read(subscription.allow_stale)?;
+        let permit = self
+            .permits
+            .clone()
+            .try_acquire_many_owned(subscription.permits);
+        let permit = StreamPermit::new(permit.map_err(|_| Error::TooManyStreams(MAX_STREAMS))?);
 
         let (out, replies) = mpsc::channel(1);
         let subscriber = Subscriber {
             topic,
-            terms,
+            subscription,
             reader: self.reader.clone(),
             batches: self.batches.clone(),
             out,
         };
         // A task of its own, because nothing polls the reply stream of a client that has stopped reading.
         let task = tokio::spawn(async move {
-            let _place = place;
+            let _permit = permit;
             tokio::select! {
                 biased;
                 Err(error) = subscriber.run() => Status::from(error),
                 () = subscriber.out.closed() => Status::cancelled("the client has gone"),
                 () = subscriber.reader.shutdown.cancelled() => Error::ShuttingDown.into(),
-                error = subscriber.terms.pass.revoked() => error.into(),
+                error = subscriber.subscription.pass.revoked() => error.into(),
             }
         });
         let end = task
@@ -164,18 +167,18 @@ impl Streams {
 }
 
 /// One of the [`MAX_STREAMS`].
-struct Place {
+struct StreamPermit {
     _permit: OwnedSemaphorePermit,
 }
 
-impl Place {
+impl StreamPermit {
     fn new(permit: OwnedSemaphorePermit) -> Self {
         METRICS.streams.inc();
         Self { _permit: permit }
     }
 }
 
-impl Drop for Place {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         METRICS.streams.dec();
     }
@@ -183,7 +186,7 @@ impl Drop for Place {
 
 struct Subscriber<T> {
     topic: T,
-    terms: Terms,
+    subscription: Subscription,
     reader: Arc<Reader>,
     batches: Arc<Batches>,
     out: mpsc::Sender<Reply>,
@@ -211,12 +214,15 @@ impl<T: Topic> Subscriber<T> {
             let (snapshot, stamp) = self.reader.read_stamped();
             let latest = T::part(&snapshot);
             drop(snapshot);
-            let stale = self.reader.describe(&stamp, self.terms.allow_stale)?.stale;
+            let stale = self
+                .reader
+                .describe(&stamp, self.subscription.allow_stale)?
+                .stale;
             let trust_changed = sent.revision.is_some() && stale != sent.stale;
             let holding_back = Instant::now() < quiet_until && !trust_changed;
             if !holding_back {
                 if self.catch_up(&mut sent, latest, &stamp).await? {
-                    quiet_until = Instant::now() + self.terms.min_interval;
+                    quiet_until = Instant::now() + self.subscription.min_interval;
                 }
                 if trust_changed || heartbeat_due <= Instant::now() {
                     sent.stale = self.send(&stamp, &[], false, true).await?;
@@ -284,7 +290,7 @@ impl<T: Topic> Subscriber<T> {
             METRICS.slow_streams.inc();
             return Err(Error::TooSlow(STALL_LIMIT.as_secs()));
         };
-        let snapshot = self.reader.describe(stamp, self.terms.allow_stale)?;
+        let snapshot = self.reader.describe(stamp, self.subscription.allow_stale)?;
         let stale = snapshot.stale;
         // Both watches number these three fields alike.
         let head = api::WatchNodesResponse {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{self, node_group_change::Kind},
-    context::{Interest, NodeEntry, Nodes, Rosters, Snapshot},
+    context::{Interest, Memberships, NodeEntry, Nodes, Snapshot},
     model::Text,
     query::{
         Filter,
@@ -38,18 +38,18 @@ impl GroupTopic {
 }
 
 impl Topic for GroupTopic {
-    type Part = Rosters;
+    type Part = Memberships;
     const INTEREST: Interest = Interest::Membership;
 
     fn id(&self) -> QueryId {
         self.id
     }
 
-    fn part(snapshot: &Snapshot) -> (Rosters, u64) {
-        (snapshot.rosters.clone(), snapshot.membership_revision)
+    fn part(snapshot: &Snapshot) -> (Memberships, u64) {
+        (snapshot.memberships.clone(), snapshot.membership_revision)
     }
 
-    fn changes(&self, old: &Rosters, new: &Rosters) -> Arc<[Bytes]> {
+    fn changes(&self, old: &Memberships, new: &Memberships) -> Arc<[Bytes]> {
         let wanted = |id: &Text| self.groups.is_empty() || self.groups.contains(id);
         diff::group_changes(old, new, wanted)
             .flat_map(pieces)
@@ -64,15 +64,15 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
         id: change.id.into(),
         kind: Kind::Modified.into(),
         taints: change
-            .roster
+            .membership
             .iter()
-            .flat_map(|roster| &roster.taints)
+            .flat_map(|membership| &membership.taints)
             .map(Into::into)
             .collect(),
         counts: Some(
             change
-                .roster
-                .map(|roster| roster.counts)
+                .membership
+                .map(|membership| membership.counts)
                 .unwrap_or_default()
                 .into(),
         ),
@@ -94,7 +94,7 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
             None => piece.removed.push_mut(name.into()).len(),
         };
     }
-    if change.roster.is_none() {
+    if change.membership.is_none() {
         piece.set_kind(Kind::Removed);
     }
     pieces.push(piece);

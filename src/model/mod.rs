@@ -29,7 +29,7 @@ pub use quantity::Quantity;
 pub use quota::{QuotaTotals, TenantQuota};
 pub use resource_list::ResourceList;
 pub use resources::{ResourceName, Resources, Sign, saturate};
-pub use rules::{Rules, Standing, Unavailable, UnavailableKind};
+pub use rules::{Classification, Rules, Unavailable, UnavailableKind};
 pub use selector::Selector;
 pub use taint::{Effect, Taint, Toleration};
 pub use text::{Text, acts_on_terminal, excerpt, printable, quoted, root_cause};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Labels, Node, NodeStatus, Taint, Text};
 
-/// The operator's choices that decide a node's [`Standing`].
+/// The operator's choices that decide a node's [`Classification`].
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub tolerated: BTreeSet<Text>,
@@ -19,7 +19,7 @@ pub struct Rules {
 
 /// What the rules make of one node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
+pub struct Classification {
     pub group: Text,
     pub pool: Text,
     pub ready: bool,
@@ -46,7 +46,7 @@ pub enum UnavailableKind {
     Unreadable,
 }
 
-impl Standing {
+impl Classification {
     pub fn is_available(&self) -> bool {
         self.unavailable.is_empty()
     }
@@ -65,7 +65,7 @@ impl Default for Rules {
 }
 
 impl Rules {
-    pub fn standing(&self, node: &Node) -> Standing {
+    pub fn classify(&self, node: &Node) -> Classification {
         let label = |key: &Option<Text>| {
             node.labels
                 .get(key.as_ref()?)
@@ -87,7 +87,7 @@ impl Rules {
             .labels
             .iter()
             .filter(|(key, _)| self.tracked_labels.contains(key));
-        Standing {
+        Classification {
             group: label(&self.group_label)
                 .or_else(|| Text::non_empty(&keys))
                 .unwrap_or_else(|| pool.clone()),
@@ -162,14 +162,14 @@ mod tests {
         }
     }
 
-    fn standing(node: &Node) -> Standing {
+    fn classification(node: &Node) -> Classification {
         let rules = Rules {
             tolerated: ["gpu".into(), "spot".into()].into(),
             group_label: Some("type".into()),
             pool_label: Some("pool".into()),
             ..Rules::default()
         };
-        rules.standing(node)
+        rules.classify(node)
     }
 
     #[test]
@@ -187,7 +187,7 @@ mod tests {
             conditions: vec![],
             ..node(&taints, &[])
         };
-        let kinds = standing(&node)
+        let kinds = classification(&node)
             .unavailable
             .into_iter()
             .map(|reason| reason.kind)
@@ -208,7 +208,7 @@ mod tests {
             Taint::new("other", "", NoSchedule),
         ];
         let group = |taints: &[Taint], labels: &[(&str, &str)]| {
-            standing(&node(taints, labels)).group.to_string()
+            classification(&node(taints, labels)).group.to_string()
         };
         assert_eq!(group(&taints, &[("type", "big")]), "big");
         assert_eq!(

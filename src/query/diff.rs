@@ -3,7 +3,7 @@
 use imbl::{OrdMap, ordmap::DiffItem};
 
 use crate::{
-    context::{Member, Roster, Rosters},
+    context::{Member, Membership, Memberships},
     model::Text,
 };
 
@@ -26,33 +26,33 @@ pub struct GroupChange<'a> {
     pub id: &'a Text,
     pub existed: bool,
     /// `None` once the group has no members.
-    pub roster: Option<&'a Roster>,
+    pub membership: Option<&'a Membership>,
     /// Each node that joined or changed, or with `None`, left.
     pub members: Vec<(Text, Option<Member>)>,
 }
 
 /// The groups whose members differ, among those that are `wanted`.
 pub fn group_changes<'a>(
-    old: &'a Rosters,
-    new: &'a Rosters,
+    old: &'a Memberships,
+    new: &'a Memberships,
     wanted: impl Fn(&Text) -> bool,
 ) -> impl Iterator<Item = GroupChange<'a>> {
     differences(old, new)
         .filter(move |(id, ..)| wanted(id))
         .filter_map(|(id, old, new)| {
-            let [before, after] = [old, new].map(|roster| {
-                roster
-                    .map(|roster| roster.members.clone())
+            let [before, after] = [old, new].map(|membership| {
+                membership
+                    .map(|membership| membership.members.clone())
                     .unwrap_or_default()
             });
             let members: Vec<_> = differences(&before, &after)
                 .map(|(name, _, new)| (name.clone(), new.cloned()))
                 .collect();
-            let roster = new.map(|roster| &**roster);
+            let membership = new.map(|membership| &**membership);
             (!members.is_empty()).then_some(GroupChange {
                 id,
                 existed: old.is_some(),
-                roster,
+                membership,
                 members,
             })
         })

@@ -50,13 +50,13 @@ impl Filter {
             .is_none_or(|wanted| wanted == entry.available)
             && self
                 .ready
-                .is_none_or(|wanted| wanted == entry.standing().ready)
+                .is_none_or(|wanted| wanted == entry.classification().ready)
             && self
                 .schedulable
                 .is_none_or(|wanted| wanted != entry.node().cordoned)
-            && (self.groups.is_empty() || self.groups.contains(&entry.standing().group))
-            && (self.pools.is_empty() || self.pools.contains(&entry.standing().pool))
-            && (self.statuses.is_empty() || self.statuses.contains(&entry.standing().status))
+            && (self.groups.is_empty() || self.groups.contains(&entry.classification().group))
+            && (self.pools.is_empty() || self.pools.contains(&entry.classification().pool))
+            && (self.statuses.is_empty() || self.statuses.contains(&entry.classification().status))
             && (self.names.is_empty() || self.names.contains(&entry.node().name))
             && (self.name_contains.is_empty() || entry.node().name.contains(&self.name_contains))
             && (self.uid.is_empty() || self.uid == entry.node().uid)

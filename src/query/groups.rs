@@ -15,7 +15,7 @@ pub fn groups_of<'a>(
     let mut by_id = HashMap::<_, Vec<_>>::default();
     entries.for_each(|entry| {
         by_id
-            .entry(&entry.standing().group)
+            .entry(&entry.classification().group)
             .or_default()
             .push(entry)
     });

@@ -19,10 +19,10 @@ pub fn scrape(reader: &Reader) -> Result<String> {
         freshness,
         ..
     } = reader.context.state();
-    let verdict = freshness.verdict(Instant::now()).ok();
-    let is_stale = verdict
+    let assessment = freshness.assess(Instant::now()).ok();
+    let is_stale = assessment
         .as_ref()
-        .is_none_or(|verdict| verdict.stale.is_some());
+        .is_none_or(|assessment| assessment.stale.is_some());
     gauges
         .family("build_info", "The running version.", &["version"])?
         .with_label_values(&[env!("CARGO_PKG_VERSION")])
@@ -38,11 +38,11 @@ pub fn scrape(reader: &Reader) -> Result<String> {
         is_stale.into(),
     )?;
     // Before the first sync there are no figures, which is not the same as figures of zero.
-    if let Some(verdict) = verdict {
+    if let Some(assessment) = assessment {
         gauges.single(
             "data_age_seconds",
             "Time since the data was last confirmed.",
-            verdict.age.as_secs_f64(),
+            assessment.age.as_secs_f64(),
         )?;
         gauges.cluster(&snapshot)?;
         gauges.groups(&snapshot)?;

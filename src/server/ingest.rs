@@ -11,7 +11,7 @@ use crate::{
     source::Source,
 };
 
-const BACKLOG: usize = 1024;
+const MAX_QUEUED_CHANGES: usize = 1024;
 
 /// Dropping this stops the thread.
 pub struct Ingest(oneshot::Receiver<anyhow::Error>);
@@ -31,7 +31,7 @@ impl Ingest {
         };
         let (mut writer, context) = Writer::new(rules, origin);
         let ingest = Self::spawn(|| async move {
-            let (sender, changes) = mpsc::channel(BACKLOG);
+            let (sender, changes) = mpsc::channel(MAX_QUEUED_CHANGES);
             let (outcome, ()) =
                 tokio::join!(biased; source.run(managed_label, sender), writer.run(changes));
             // A source that has no more to say is not a failure, and readers need the writer to stay.

@@ -29,7 +29,7 @@ use crate::{
     metrics::METRICS,
 };
 
-const BACKLOG: u32 = 16_384;
+const ACCEPT_QUEUE_LENGTH: u32 = 16_384;
 /// File descriptors that clients may not take, so that the watches, probes and metrics go on working.
 const RESERVED_DESCRIPTORS: u64 = 96;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,7 +55,7 @@ impl Listener {
         let descriptors = rlimit::increase_nofile_limit(1 << 20)?;
         let max_connections = (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) as usize;
         Ok(Self {
-            socket: socket.listen(BACKLOG)?,
+            socket: socket.listen(ACCEPT_QUEUE_LENGTH)?,
             tls,
             max_connections,
         })

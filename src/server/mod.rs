@@ -1,6 +1,6 @@
 //! Putting the parts together into a process that starts, serves and stops.
 
-mod admin;
+mod admin_port;
 mod batching;
 mod embedded;
 mod gauges;
@@ -83,7 +83,7 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
 
     let chores = async {
         tokio::join!(
-            admin::serve(admin, reader.clone()),
+            admin_port::serve(admin, reader.clone()),
             services.track_health(),
             tls::reload(tls),
             announce(&reader)

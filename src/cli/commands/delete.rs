@@ -65,7 +65,7 @@ async fn confirm(session: &Session, name: &str) -> Result<String> {
             })
             .await,
     )?;
-    session.flag(reply.snapshot.as_ref());
+    session.warn_about(reply.snapshot.as_ref());
     let node = reply.node.unwrap_or_default();
     let pods = plural(Resource::PODS.of(&node.requested), "pod", "pods");
     write!(

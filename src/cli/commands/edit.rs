@@ -239,7 +239,7 @@ impl EditArgs {
                 })
                 .await,
         )?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         ensure!(
             !reply.nodes.is_empty(),
             "no node matches {}",
@@ -264,7 +264,7 @@ async fn update(
             })
             .await;
         let read = session.check(read)?;
-        session.flag(read.snapshot.as_ref());
+        session.warn_about(read.snapshot.as_ref());
         let before = read.node.unwrap_or_default();
         if let Some(absent) = would_remove_nothing(&request, &before) {
             bail!("it has no {absent}");

@@ -94,7 +94,7 @@ impl Args {
         };
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.check_fit(request).await)?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         if let bytes @ 1..1_000_000 = Resource::MEMORY.of(&reply.requests) {
             render::warn(format_args!(
                 "warning: the pod asks for {} of memory; is Mi or Gi missing?",

@@ -37,7 +37,7 @@ impl Args {
         };
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.list_node_groups(request).await)?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         if self.output.is_structured() {
             return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
         }

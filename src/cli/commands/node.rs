@@ -34,7 +34,7 @@ impl Args {
             })
             .await;
         let reply = session.check(reply)?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         if self.output.is_structured() {
             return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
         }

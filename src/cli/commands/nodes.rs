@@ -60,7 +60,7 @@ impl Args {
         };
         let session = self.target.connect(given).await?;
         let mut reply = session.check(session.client.list_nodes(request).await)?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         let nodes = mem::take(&mut reply.nodes);
         if self.output.is_structured() {
             render::print(&self.output.list(&reply, "nodes", &nodes)?)?;

@@ -54,7 +54,7 @@ impl Args {
         };
         let session = self.target.connect(given).await?;
         let mut reply = session.check(session.client.list_pods(request).await)?;
-        session.flag(reply.snapshot.as_ref());
+        session.warn_about(reply.snapshot.as_ref());
         let pods = mem::take(&mut reply.pods);
         if let Some(name) = self.node.filter(|_| pods.is_empty()) {
             // A misspelt node must not pass for an empty one.

@@ -51,7 +51,7 @@ impl Args {
                 }
                 outcome => outcome?,
             };
-            session.flag(reply.snapshot.as_ref());
+            session.warn_about(reply.snapshot.as_ref());
             let name = own_name(&reply);
             let name = place
                 .name()

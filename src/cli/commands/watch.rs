@@ -98,7 +98,7 @@ async fn follow<T: Clone + Send + Sync + 'static>(
         Picture::default(),
         first_picture(session, &mut mirror).await?,
     );
-    session.flag(new.snapshot());
+    session.warn_about(new.snapshot());
     let (mut is_stale, mut turned) = (new.is_stale(), false);
     while render::print(&describe(&Step {
         old: &old,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{free, request::enumerator, resources};
 use crate::{
     api::{self, unavailable_reason::Kind},
-    context::{NodeEntry, RatedNode},
+    context::{ClassifiedNode, NodeEntry},
     grpc::{
         error::Result,
         reply::{ITEMS_FIELD, field},
@@ -48,11 +48,16 @@ pub fn node_field(entry: &NodeEntry, view: View) -> &Bytes {
     })
 }
 
-pub fn member(RatedNode { node, standing }: &RatedNode) -> api::Member {
+pub fn member(
+    ClassifiedNode {
+        node,
+        classification,
+    }: &ClassifiedNode,
+) -> api::Member {
     api::Member {
         name: node.name.to_string(),
-        available: standing.is_available(),
-        unavailable_reasons: standing.unavailable.iter().map(reason).collect(),
+        available: classification.is_available(),
+        unavailable_reasons: classification.unavailable.iter().map(reason).collect(),
         taints: node.taints.iter().map(Into::into).collect(),
     }
 }
@@ -63,16 +68,16 @@ fn basic(entry: &NodeEntry) -> api::Node {
         available,
         unavailable_reasons,
         taints,
-    } = member(&entry.rated);
-    let (node, standing) = (entry.node(), entry.standing());
+    } = member(&entry.classified);
+    let (node, classification) = (entry.node(), entry.classification());
     api::Node {
         name,
         available,
         unavailable_reasons,
         taints,
-        group: standing.group.to_string(),
-        pool: standing.pool.to_string(),
-        labels: pairs(&standing.tracked_labels),
+        group: classification.group.to_string(),
+        pool: classification.pool.to_string(),
+        labels: pairs(&classification.tracked_labels),
         allocatable: resources(&node.allocatable),
         free: free(&entry.free, &node.allocatable),
         unreadable_pods: entry.usage.unreadable_pods as i32,
@@ -116,7 +121,7 @@ fn allocation(entry: &NodeEntry) -> api::Node {
 
 fn full(entry: &NodeEntry) -> api::Node {
     let node = entry.node();
-    let status = match entry.standing().status {
+    let status = match entry.classification().status {
         NodeStatus::Running => api::NodeStatus::Running,
         NodeStatus::Warning => api::NodeStatus::Warning,
         NodeStatus::Unschedulable => api::NodeStatus::Unschedulable,

@@ -8,7 +8,7 @@ use prost::Message;
 use super::{free, member, resources};
 use crate::{
     api::{self, tenant_quota::State},
-    context::{Counts, Group, NodeEntry, RatedNode, Snapshot, Summary, Totals},
+    context::{ClassifiedNode, Counts, Group, NodeEntry, Snapshot, Summary, Totals},
     grpc::reply::{ITEMS_FIELD, put_field},
     model::{ResourceName, TenantQuota, Text, saturate},
 };
@@ -19,9 +19,9 @@ const GROUP_AVAILABLE_FIELD: u32 = 5;
 /// Every group as fields of a reply. Only those that changed since they were last asked for are encoded.
 pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Bytes {
     let mut fields = Vec::new();
-    for ((id, group), roster) in snapshot.groups.iter().zip(snapshot.rosters.values()) {
-        let encode_members = || members(roster.members.values().map(|member| &*member.0));
-        let members = with_members.then(|| &roster.encoded.get_or_init(0, encode_members)[..]);
+    for ((id, group), membership) in snapshot.groups.iter().zip(snapshot.memberships.values()) {
+        let encode_members = || members(membership.members.values().map(|member| &*member.0));
+        let members = with_members.then(|| &membership.encoded.get_or_init(0, encode_members)[..]);
         let totals = group.encoded.get_or_init(0, || without_members(id, group));
         put_field(
             ITEMS_FIELD,
@@ -38,7 +38,7 @@ pub fn partial_groups<'a>(
 ) -> Bytes {
     let mut fields = Vec::new();
     for (id, group, entries) in groups {
-        let members = with_members.then(|| members(entries.iter().map(|entry| &*entry.rated)));
+        let members = with_members.then(|| members(entries.iter().map(|entry| &*entry.classified)));
         put_field(
             ITEMS_FIELD,
             &[&without_members(id, &group), &members.unwrap_or_default()],
@@ -70,7 +70,7 @@ fn without_members(id: &Text, group: &Group) -> Bytes {
     fields.into()
 }
 
-fn members<'a>(nodes: impl Iterator<Item = &'a RatedNode>) -> Bytes {
+fn members<'a>(nodes: impl Iterator<Item = &'a ClassifiedNode>) -> Bytes {
     api::NodeGroup {
         members: nodes.map(member).collect(),
         ..Default::default()

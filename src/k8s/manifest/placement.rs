@@ -42,16 +42,16 @@ struct Toleration {
 #[serde(default, deny_unknown_fields)]
 struct Affinity {
     #[serde(rename = "nodeAffinity", deserialize_with = "nullable")]
-    node: Terms<NodeSelector>,
+    node: RequiredAndPreferred<NodeSelector>,
     #[serde(rename = "podAffinity")]
-    _pod: Option<Terms<IgnoredAny>>,
+    _pod: Option<RequiredAndPreferred<IgnoredAny>>,
     #[serde(rename = "podAntiAffinity")]
-    _pod_anti: Option<Terms<IgnoredAny>>,
+    _pod_anti: Option<RequiredAndPreferred<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Terms<T> {
+struct RequiredAndPreferred<T> {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<T>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]

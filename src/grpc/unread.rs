@@ -17,14 +17,14 @@ const SMALL_REPLY_BYTES: usize = 8 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Backlog {
+pub struct UnreadReplies {
     bytes: watch::Sender<usize>,
 }
 
-/// One reply's part of the backlog, until it is dropped.
+/// One reply's part of the unread bytes, until it is dropped.
 struct Share {
     bytes: usize,
-    backlog: watch::Sender<usize>,
+    total_bytes: watch::Sender<usize>,
 }
 
 /// Part of a reply, which keeps the reply's share for as long as the transport keeps it.
@@ -33,7 +33,7 @@ struct Chunk {
     _held: Arc<(Arc<Share>, AbortOnDropHandle<()>)>,
 }
 
-impl Backlog {
+impl UnreadReplies {
     /// Builds a reply once there is room for one.
     pub async fn reply(&self, build: impl FnOnce() -> Result<Reply>) -> Result<Response<Reply>> {
         if *self.bytes.borrow() >= MAX_BYTES {
@@ -48,7 +48,7 @@ impl Backlog {
             self.bytes.send_modify(|total| *total += bytes);
             response.extensions_mut().insert(Arc::new(Share {
                 bytes,
-                backlog: self.bytes.clone(),
+                total_bytes: self.bytes.clone(),
             }));
         }
         Ok(response)
@@ -64,10 +64,10 @@ pub fn track(
     let Some(share) = response.extensions_mut().remove::<Arc<Share>>() else {
         return response;
     };
-    let (mut backlog, hang_up) = (share.backlog.subscribe(), hang_up.clone());
+    let (mut total_bytes, hang_up) = (share.total_bytes.subscribe(), hang_up.clone());
     let watchdog = tokio::spawn(async move {
         tokio::time::sleep(PATIENCE).await;
-        backlog.wait_for(|bytes| *bytes >= MAX_BYTES).await.ok();
+        total_bytes.wait_for(|bytes| *bytes >= MAX_BYTES).await.ok();
         hang_up.cancel();
     });
     let held = Arc::new((share, AbortOnDropHandle::new(watchdog)));
@@ -82,7 +82,7 @@ pub fn track(
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.backlog.send_modify(|total| *total -= self.bytes);
+        self.total_bytes.send_modify(|total| *total -= self.bytes);
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api,
     apiserver::write::{NodeWriter, Target, Versioned},
-    context::{NodeEntry, RatedNode, Snapshot, State},
+    context::{ClassifiedNode, NodeEntry, Snapshot, State},
     model::{quoted, selector::is_dns_subdomain},
 };
 
@@ -47,8 +47,9 @@ impl NodeAdminService for Admin {
             // Nothing was written, or the node has been deleted since.
             stored => {
                 let usage = stored.map(|entry| entry.usage.clone()).unwrap_or_default();
-                let rated = RatedNode::new(written.node.into(), self.reader.context.rules());
-                wire::node_field(&NodeEntry::new(rated, usage), View::Full).clone()
+                let classified =
+                    ClassifiedNode::new(written.node.into(), self.reader.context.rules());
+                wire::node_field(&NodeEntry::new(classified, usage), View::Full).clone()
             }
         };
         Ok(Reply::new(&api::UpdateNodeResponse {
