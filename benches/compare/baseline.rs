@@ -86,7 +86,8 @@ pub async fn protobuf(client: &kube::Client, path: &str) -> kube::client::Body {
 
 /// Reads a reply to its end without decoding it, and returns its size.
 pub async fn drain(client: &kube::Client, path: &str) -> usize {
-    let (mut body, mut size) = (protobuf(client, path).await, 0);
+    let mut body = protobuf(client, path).await;
+    let mut size = 0;
     while let Some(frame) = body.frame().await {
         size += frame.unwrap().data_ref().map_or(0, Bytes::len);
     }

@@ -135,7 +135,8 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         topology_key: "topology.kubernetes.io/zone".into(),
         ..Default::default()
     };
-    let (name, host) = (node.to_owned(), node.to_owned());
+    let name = node.to_owned();
+    let host = node.to_owned();
     vec![
         available("GetAvailableNodes", Class::Bulk, NodeView::Basic),
         available(

@@ -39,7 +39,8 @@ impl Audience {
     }
 
     fn add(&mut self, mut body: impl Body<Data = Bytes, Error: Send> + Send + Unpin + 'static) {
-        let (mut marker, sighted) = (self.marker.subscribe(), self.sightings.0.clone());
+        let mut marker = self.marker.subscribe();
+        let sighted = self.sightings.0.clone();
         self.watchers.spawn(async move {
             let mut unread = Vec::new();
             while let Some(Ok(frame)) = body.frame().await {

@@ -160,7 +160,8 @@ impl Connection {
 
     /// Returns the size of the reply.
     async fn unary(&mut self, call: &Call, mut read: impl FnMut(&[u8])) -> usize {
-        let (mut body, mut size) = (self.open(call).await, 0);
+        let mut body = self.open(call).await;
+        let mut size = 0;
         loop {
             let frame = body.frame().await.unwrap().unwrap();
             if let Some(trailers) = frame.trailers_ref() {

@@ -87,7 +87,8 @@ pub async fn measure(plan: Plan, report: &mut Report) {
 }
 
 async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, truth: &Truth) {
-    let (mut ours, mut limits) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut limits = Vec::new();
     for _ in 0..STARTS {
         let started = Instant::now();
         let reader = Helper::ReadLists {
@@ -115,11 +116,9 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
     }
     let started = Instant::now();
     plane.start_scheduler().await;
-    let (scheduler, ours, limit) = (
-        Cost::of(&plane.scheduler.take().unwrap(), started),
-        Cost::median(&ours),
-        Cost::median(&limits),
-    );
+    let scheduler = Cost::of(&plane.scheduler.take().unwrap(), started);
+    let ours = Cost::median(&ours);
+    let limit = Cost::median(&limits);
     let time = Figure::Time;
     report.compare(
         "Time to ready",
@@ -210,7 +209,8 @@ async fn calls_and_access(
     server: &Server,
     (flags, nodes): (&str, u32),
 ) {
-    let (baselines, plain) = (Baselines::start().await, Peer::plain(&server.address));
+    let baselines = Baselines::start().await;
+    let plain = Peer::plain(&server.address);
     let calls = calls::all(nodes, &reference::node_name(0));
     for timed in &calls {
         serving::compare(plan, report, timed, [&plain, &baselines.plain], false).await;
@@ -220,7 +220,8 @@ async fn calls_and_access(
         Figure::Bytes(server.process.memory_bytes("VmHWM")),
     );
 
-    let (started, bulk) = (Instant::now(), &calls[0].call);
+    let started = Instant::now();
+    let bulk = &calls[0].call;
     futures_util::future::join_all(
         (0..8).map(|_| baseline::drain(&plane.client, baseline::NODE_LIST)),
     )

@@ -156,12 +156,12 @@ impl Generator {
     }
 
     fn node(&mut self, index: u32) -> Value {
-        let (name, (.., taint)) = (node_name(index), machine(index));
-        let (zone, instance) = (
-            format!("eu-west-1{}", self.rng.char('a'..='c')),
-            format!("i-{}", self.hex(17)),
-        );
-        let (ready, cordoned) = (self.rng.u8(..100) >= 1, self.rng.u8(..100) < 2);
+        let name = node_name(index);
+        let (.., taint) = machine(index);
+        let zone = format!("eu-west-1{}", self.rng.char('a'..='c'));
+        let instance = format!("i-{}", self.hex(17));
+        let ready = self.rng.u8(..100) >= 1;
+        let cordoned = self.rng.u8(..100) < 2;
         self.truth.available_nodes += i32::from(ready && !cordoned);
         let not_ready = ["NoSchedule", "NoExecute"]
             .map(|effect| (!ready).then_some(("node.kubernetes.io/not-ready", effect)));
@@ -188,7 +188,8 @@ impl Generator {
     }
 
     fn node_status(&mut self, index: u32, ready: bool) -> Value {
-        let ((_, cores, gib, gpus, _), name) = (machine(index), node_name(index));
+        let (_, cores, gib, gpus, _) = machine(index);
+        let name = node_name(index);
         let size = |cpu: String, kib: u64, disk| {
             let common = json!({ "cpu": cpu, "memory": format!("{kib}Ki"), "ephemeral-storage": disk, "pods": "110", "hugepages-1Gi": "0", "hugepages-2Mi": "0" });
             merged(
@@ -248,11 +249,9 @@ impl Generator {
     }
 
     fn pod(&mut self, index: u32) -> Value {
-        let (host, job, volume) = (
-            index % self.nodes,
-            index / 20,
-            format!("kube-api-access-{}", self.hex(5)),
-        );
+        let host = index % self.nodes;
+        let job = index / 20;
+        let volume = format!("kube-api-access-{}", self.hex(5));
         let names = if self.rng.u8(..4) == 0 {
             &["main", "logs"][..]
         } else {
@@ -282,7 +281,8 @@ impl Generator {
         });
         let mut millicores: i64 = sizes.iter().sum();
         if self.rng.u8(..100) < 15 {
-            let ((init, size), is_sidecar) = (self.container("setup", &volume), self.rng.bool());
+            let (init, size) = self.container("setup", &volume);
+            let is_sidecar = self.rng.bool();
             spec["initContainers"] = json!([merged(
                 init,
                 if is_sidecar {

@@ -29,10 +29,8 @@ pub struct Report {
 impl Report {
     /// Targets hold for the reference size alone.
     pub fn section(&mut self, nodes: u32, title: &str) {
-        (self.has_targets, self.section) = (
-            nodes == Plan::REFERENCE_NODES,
-            format!("{nodes} nodes: {title}"),
-        );
+        self.has_targets = nodes == Plan::REFERENCE_NODES;
+        self.section = format!("{nodes} nodes: {title}");
         println!(
             "\n### {}\n\n| What | nodeinfo | Baseline | Ratio | Target |\n|---|---|---|---|---|",
             self.section

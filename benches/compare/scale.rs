@@ -80,7 +80,8 @@ fn one_change(sizes: [u32; 2]) -> [Duration; 2] {
     for _ in 0..7 {
         for (demo, writer, context, times) in &mut clusters {
             let changes: Vec<_> = (0..CHANGES).filter_map(|_| demo.step().next()).collect();
-            let (before, started) = (context.state().snapshot.revision, Instant::now());
+            let before = context.state().snapshot.revision;
+            let started = Instant::now();
             changes
                 .into_iter()
                 .for_each(|change| writer.apply([change]));
@@ -105,10 +106,8 @@ async fn growth(plan: Plan, report: &mut Report) {
         min_interval: Duration::from_millis(200).try_into().ok(),
         ..Default::default()
     };
-    let (mut nodes, _groups) = (
-        server.client().mirror_nodes(request),
-        server.client().mirror_groups(Default::default()),
-    );
+    let mut nodes = server.client().mirror_nodes(request);
+    let _groups = server.client().mirror_groups(Default::default());
     let mut resident_after = async |changes: u32| {
         let mut samples = Vec::new();
         while samples.len() < 10 {
@@ -128,7 +127,8 @@ async fn growth(plan: Plan, report: &mut Report) {
         Figure::Bytes(median(samples))
     };
     // Warming up lasts until nearly every pod has been replaced.
-    let (warm_up, measured) = (plan.nodes * 300, plan.nodes * 200);
+    let warm_up = plan.nodes * 300;
+    let measured = plan.nodes * 200;
     let warm = resident_after(warm_up).await;
     report.compare(
         &format!("Memory after {measured} more changes"),
@@ -139,7 +139,8 @@ async fn growth(plan: Plan, report: &mut Report) {
 }
 
 async fn idle_subscribers(plan: Plan, report: &mut Report) {
-    let (count, baselines) = (u64::from(plan.nodes) * 2, Baselines::start().await);
+    let count = u64::from(plan.nodes) * 2;
+    let baselines = Baselines::start().await;
     for (method, flags, peer) in [
         ("WatchNodeGroups", "", &baselines.plain),
         ("WatchNodes", "", &baselines.plain),
@@ -150,17 +151,13 @@ async fn idle_subscribers(plan: Plan, report: &mut Report) {
             plan.nodes
         ))
         .await;
-        let (before, peer) = (
-            server.process.memory_bytes("VmRSS"),
-            Peer {
-                address: server.address.clone(),
-                ..peer.clone()
-            },
-        );
-        let (call, mut readers) = (
-            Call::new(&format!("NodeInfoService/{method}"), &()),
-            JoinSet::new(),
-        );
+        let before = server.process.memory_bytes("VmRSS");
+        let peer = Peer {
+            address: server.address.clone(),
+            ..peer.clone()
+        };
+        let call = Call::new(&format!("NodeInfoService/{method}"), &());
+        let mut readers = JoinSet::new();
         for _ in 0..count {
             let mut body = peer.connect().await.open(&call).await;
             readers.spawn(async move { while body.frame().await.is_some() {} });

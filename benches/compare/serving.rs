@@ -166,7 +166,8 @@ pub async fn alternate<const N: usize>(
 
 /// The time until a new mirror has its first picture.
 async fn first_batches(report: &Report, server: &Server, nodes: u32) {
-    let (client, mut times) = (server.client(), [Vec::new(), Vec::new()]);
+    let client = server.client();
+    let mut times = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         let started = Instant::now();
         let members = client

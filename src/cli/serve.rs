@@ -117,10 +117,8 @@ impl Args {
 
 impl AccessArgs {
     fn exposure(self, listen: SocketAddr, admin_listen: SocketAddr) -> Result<Exposure> {
-        let (require_token, is_mtls) = (
-            self.auth == Some(Auth::Token),
-            self.auth == Some(Auth::Mtls),
-        );
+        let require_token = self.auth == Some(Auth::Token);
+        let is_mtls = self.auth == Some(Auth::Mtls);
         ensure!(
             is_mtls == self.tls_client_ca.is_some(),
             "--auth mtls and --tls-client-ca go together"

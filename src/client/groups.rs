@@ -51,12 +51,12 @@ impl Update<Group> for api::WatchNodeGroupsResponse {
                 continue;
             }
             let group = Arc::make_mut(groups.entry(change.id.clone()).or_default());
-            (group.id, group.taints, group.counts) =
-                (change.id, change.taints, change.counts.unwrap_or_default());
-            change
-                .removed
-                .iter()
-                .for_each(|name| drop(group.members.remove(name)));
+            group.id = change.id;
+            group.taints = change.taints;
+            group.counts = change.counts.unwrap_or_default();
+            for name in &change.removed {
+                group.members.remove(name);
+            }
             group.members.extend(
                 change
                     .upserted

@@ -125,7 +125,8 @@ async fn follow<T: Clone, U: Update<T>>(
         .await
         .map_err(silent)??
         .into_inner();
-    let (mut draft, mut lag) = (Items::new(), Lag::default());
+    let mut draft = Items::new();
+    let mut lag = Lag::default();
     loop {
         let update = timeout(SILENCE_LIMIT, updates.try_next())
             .await
@@ -197,9 +198,9 @@ impl Update<api::Node> for api::WatchNodesResponse {
     }
 
     fn apply(self, nodes: &mut Items<api::Node>) {
-        self.removed
-            .iter()
-            .for_each(|name| drop(nodes.remove(name)));
+        for name in &self.removed {
+            nodes.remove(name);
+        }
         nodes.extend(
             self.upserted
                 .into_iter()

@@ -189,7 +189,8 @@ impl Client {
     pub fn mirror_nodes(&self, request: api::WatchNodesRequest) -> Mirror<api::Node> {
         let info = self.info();
         Mirror::spawn(move || {
-            let (mut info, request) = (info.clone(), request.clone());
+            let mut info = info.clone();
+            let request = request.clone();
             async move { info.watch_nodes(request).await }
         })
     }
@@ -198,7 +199,8 @@ impl Client {
     pub fn mirror_groups(&self, request: api::WatchNodeGroupsRequest) -> Mirror<Group> {
         let info = self.info();
         Mirror::spawn(move || {
-            let (mut info, request) = (info.clone(), request.clone());
+            let mut info = info.clone();
+            let request = request.clone();
             async move { info.watch_node_groups(request).await }
         })
     }

@@ -109,7 +109,8 @@ impl Freshness {
 
     pub(super) fn confirm(&mut self, kind: Kind, moment: Moment) {
         let kind_freshness = &mut self.by_kind[kind as usize];
-        (kind_freshness.confirmed, kind_freshness.failure) = (Some(moment), None);
+        kind_freshness.confirmed = Some(moment);
+        kind_freshness.failure = None;
     }
 
     pub(super) fn fail(&mut self, kind: Kind, cause: String) {

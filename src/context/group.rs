@@ -47,7 +47,8 @@ pub struct Member(pub Arc<ClassifiedNode>);
 
 impl PartialEq for Member {
     fn eq(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.0.classification, &other.0.classification);
+        let ours = &self.0.classification;
+        let theirs = &other.0.classification;
         let taints = |member: &Self| {
             member
                 .0

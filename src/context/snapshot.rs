@@ -77,7 +77,8 @@ impl Snapshot {
     fn update_membership(&mut self, sign: Sign, entry: &NodeEntry) {
         let id = &entry.classification().group;
         let Some(group) = self.groups.get(id) else {
-            return drop(self.memberships.remove(id));
+            self.memberships.remove(id);
+            return;
         };
         let membership = Arc::make_mut(self.memberships.entry(id.clone()).or_default());
         membership.counts = group.totals.counts;

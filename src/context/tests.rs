@@ -236,7 +236,8 @@ fn pods_that_cannot_be_read_free_no_room() {
 #[test]
 fn the_kind_confirmed_longest_ago_decides_freshness() {
     let (mut writer, context) = context();
-    let (start, second) = (Moment::now(), Duration::from_secs(1));
+    let start = Moment::now();
+    let second = Duration::from_secs(1);
     let assessment = |at: Instant| context.state().freshness.assess(at);
     writer.apply(Kind::ALL.map(|kind| Change::Confirmed(kind, start)));
     writer.apply([Change::ListFinished {
@@ -338,10 +339,8 @@ impl Truth {
     }
 
     fn relist(&self) -> Vec<Change> {
-        let (nodes, pods) = (
-            self.nodes.values().cloned().map(Object::from),
-            self.pods.values().cloned().map(Object::from),
-        );
+        let nodes = self.nodes.values().cloned().map(Object::from);
+        let pods = self.pods.values().cloned().map(Object::from);
         crate::source::full_list(nodes.chain(pods)).collect()
     }
 
@@ -436,10 +435,12 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
 #[test]
 fn after_any_changes_and_relists_totals_equal_a_recomputation_and_differences_rebuild_the_groups() {
     for seed in 0..30 {
-        let (mut rng, mut truth, (mut writer, context)) =
-            (Rng::with_seed(seed), Truth::default(), context());
-        let (mut sent, mut groups, mut nodes) =
-            (Arc::<Snapshot>::default(), Groups::new(), BTreeMap::new());
+        let mut rng = Rng::with_seed(seed);
+        let mut truth = Truth::default();
+        let (mut writer, context) = context();
+        let mut sent = Arc::<Snapshot>::default();
+        let mut groups = Groups::new();
+        let mut nodes = BTreeMap::new();
         for _ in 0..60 {
             let changes: Vec<_> = (0..rng.usize(1..20))
                 .map(|_| truth.random_change(&mut rng))

@@ -31,7 +31,8 @@ pub struct Totals {
 
 impl Totals {
     pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
-        let (node, usage) = (entry.node(), &entry.usage);
+        let node = entry.node();
+        let usage = &entry.usage;
         self.counts.total += sign.of(1);
         self.counts.ready += sign.of(i32::from(entry.classification().ready));
         self.counts.schedulable += sign.of(i32::from(!node.cordoned));

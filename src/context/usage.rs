@@ -69,8 +69,12 @@ impl Pending {
 /// Counts `item` in or out, and keeps no zeros.
 pub(super) fn tally<T: Ord + Clone>(counts: &mut BTreeMap<T, i64>, sign: Sign, item: &T) {
     match counts.get_mut(item) {
-        Some(count) if *count + sign.of(1) == 0 => drop(counts.remove(item)),
+        Some(count) if *count + sign.of(1) == 0 => {
+            counts.remove(item);
+        }
         Some(count) => *count += sign.of(1),
-        None => drop(counts.insert(item.clone(), sign.of(1))),
+        None => {
+            counts.insert(item.clone(), sign.of(1));
+        }
     }
 }

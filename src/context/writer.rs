@@ -79,7 +79,8 @@ impl Writer {
 
     fn publish(&mut self) {
         self.next.snapshot = self.cache.publish();
-        let (old, new) = (self.published.send_replace(self.next.clone()), &self.next);
+        let old = self.published.send_replace(self.next.clone());
+        let new = &self.next;
         let now = Instant::now();
         let trust = |state: &State| {
             state

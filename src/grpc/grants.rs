@@ -135,9 +135,11 @@ impl Entry {
             return decision;
         }
         // A task of its own, so that an outage is noted even if every caller gives up before the review does.
-        let (entry, review) = (self.clone(), review());
+        let entry = self.clone();
+        let review = review();
         let decision = tokio::spawn(async move {
-            let (outcome, _reviewing) = (review.await, reviewing);
+            let outcome = review.await;
+            let _reviewing = reviewing;
             entry.record().note(outcome)
         });
         decision.await.unwrap_or(Err(Error::ShuttingDown))
@@ -240,7 +242,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_with_one_token_share_one_review() {
-        let (entry, reviews) = (Arc::new(Entry::default()), Cell::new(0));
+        let entry = Arc::new(Entry::default());
+        let reviews = Cell::new(0);
         let review = || {
             reviews.update(|count| count + 1);
             sleep(Duration::from_millis(20)).map(Ok)

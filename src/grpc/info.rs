@@ -224,11 +224,9 @@ impl Info {
         let order: Order = order_by
             .parse()
             .map_err(|error| Error::invalid("order_by", error))?;
-        let (view, limit, skip) = (
-            View::parse(view)?,
-            page::limit(page_size)?,
-            wire::count("skip", skip)?,
-        );
+        let view = View::parse(view)?;
+        let limit = page::limit(page_size)?;
+        let skip = wire::count("skip", skip)?;
         let query = api::ListNodesRequest {
             filter: Some(given.unwrap_or_default()),
             view: view as i32,
@@ -366,10 +364,8 @@ impl Info {
     }
 
     fn fit(&self, request: api::CheckFitRequest) -> Result<Reply> {
-        let (candidate, filter) = (
-            wire::candidate(request.candidate)?,
-            wire::filter(&request.filter)?,
-        );
+        let candidate = wire::candidate(request.candidate)?;
+        let filter = wire::filter(&request.filter)?;
         let max_nodes = Some(wire::count("max_nodes", request.max_nodes)?).filter(|max| *max > 0);
         let question = fit::Question {
             candidate: &candidate,

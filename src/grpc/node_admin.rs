@@ -137,11 +137,9 @@ impl Admin {
             .reader
             .context
             .wait_for(|state| state.has_nodes_up_to(version) && also(state));
-        tokio::time::timeout(WATCH_TIMEOUT, seen)
-            .await
-            .ok()
-            .flatten()
-            .map(drop)
-            .ok_or(Error::WriteNotSeen)
+        match tokio::time::timeout(WATCH_TIMEOUT, seen).await {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) | Err(_) => Err(Error::WriteNotSeen),
+        }
     }
 }

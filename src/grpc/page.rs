@@ -88,7 +88,8 @@ pub(super) fn cut<T>(
     limit: usize,
     encode: impl Fn(&T, &mut Vec<u8>),
 ) -> Result<Page<T>> {
-    let (mut bytes, mut last) = (Vec::new(), None);
+    let mut bytes = Vec::new();
+    let mut last = None;
     for (index, item) in items.enumerate() {
         let before = bytes.len();
         if index < limit {
@@ -119,7 +120,8 @@ mod tests {
     #[test]
     fn a_token_gives_back_its_cursor_and_nothing_else_passes_for_it() {
         let mut rng = fastrand::Rng::with_seed(5);
-        let (query, other) = (QueryId::new("List", &1_u32), QueryId::new("List", &2_u32));
+        let query = QueryId::new("List", &1_u32);
+        let other = QueryId::new("List", &2_u32);
         for _ in 0..2000 {
             let mut text = || (0..rng.usize(..20)).map(|_| rng.char(..)).collect();
             let cursor = Cursor {

@@ -203,12 +203,11 @@ struct Sent<Part> {
 impl<T: Topic> Subscriber<T> {
     async fn run(&self) -> Result<Infallible> {
         let context = &self.reader.context;
-        let (mut changes, mut trust) = (
-            context.subscribe(T::INTEREST),
-            context.subscribe(Interest::Trust),
-        );
+        let mut changes = context.subscribe(T::INTEREST);
+        let mut trust = context.subscribe(Interest::Trust);
         let mut sent = Sent::default();
-        let (mut quiet_until, mut heartbeat_due) = (Instant::now(), Instant::now() + HEARTBEAT);
+        let mut quiet_until = Instant::now();
+        let mut heartbeat_due = Instant::now() + HEARTBEAT;
         loop {
             changes.mark_unchanged();
             let (snapshot, stamp) = self.reader.read_stamped();
@@ -269,7 +268,8 @@ impl<T: Topic> Subscriber<T> {
             .get_or_insert_with(&(self.topic.id(), from, revision), differences);
         sent.part = part;
 
-        let (mut rest, mut reset) = (&batch[..], from.is_none());
+        let mut rest = &batch[..];
+        let mut reset = from.is_none();
         while reset || !rest.is_empty() {
             let fields = take_message(&mut rest);
             sent.stale = self.send(stamp, fields, reset, rest.is_empty()).await?;

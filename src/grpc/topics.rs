@@ -80,7 +80,9 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
     };
     // Every piece repeats the group's taints, so it gets at least as much room again for members.
     let room = (MESSAGE_BYTES / 2).max(empty.encoded_len());
-    let (mut pieces, mut piece, mut size) = (Vec::new(), empty.clone(), 0);
+    let mut pieces = Vec::new();
+    let mut piece = empty.clone();
+    let mut size = 0;
     for (name, member) in &change.members {
         if size >= room {
             pieces.push(std::mem::replace(&mut piece, empty.clone()));
@@ -112,7 +114,8 @@ pub struct NodeTopic {
 
 impl NodeTopic {
     pub fn new(request: &api::WatchNodesRequest) -> Result<Self> {
-        let (filter, view) = (wire::filter(&request.filter)?, View::parse(request.view)?);
+        let filter = wire::filter(&request.filter)?;
+        let view = View::parse(request.view)?;
         Ok(Self {
             id: QueryId::new("WatchNodes", request),
             filter,

@@ -64,7 +64,8 @@ pub fn track(
     let Some(share) = response.extensions_mut().remove::<Arc<Share>>() else {
         return response;
     };
-    let (mut total_bytes, hang_up) = (share.total_bytes.subscribe(), hang_up.clone());
+    let mut total_bytes = share.total_bytes.subscribe();
+    let hang_up = hang_up.clone();
     let watchdog = tokio::spawn(async move {
         tokio::time::sleep(PATIENCE).await;
         total_bytes.wait_for(|bytes| *bytes >= MAX_BYTES).await.ok();

@@ -96,10 +96,14 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut kind = self.kind.map(String::from);
         let mut item = self.kind.and_then(Item::empty);
-        let (mut early_parts, mut kindless, mut is_foreign) = (Parts::new(), Vec::new(), false);
+        let mut early_parts = Parts::new();
+        let mut kindless = Vec::new();
+        let mut is_foreign = false;
         while let Some(key) = map.next_key::<String>()? {
             match (&*key, &mut item) {
-                _ if is_foreign => drop(map.next_value::<IgnoredAny>()?),
+                _ if is_foreign => {
+                    map.next_value::<IgnoredAny>()?;
+                }
                 ("apiVersion", _) => {
                     is_foreign = map
                         .next_value::<Option<String>>()?
@@ -119,8 +123,12 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
                     })?;
                 }
                 (_, Some(item)) => map.next_value_seed(Part { item, key: &key })?,
-                (_, None) if kind.is_none() => drop(early_parts.insert(key, map.next_value()?)),
-                (_, None) => drop(map.next_value::<IgnoredAny>()?),
+                (_, None) if kind.is_none() => {
+                    early_parts.insert(key, map.next_value()?);
+                }
+                (_, None) => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         if is_foreign {
@@ -198,7 +206,9 @@ impl<'de> DeserializeSeed<'de> for Part<'_> {
             (Item::Pod(pod), "status") => pod.status = nullable(input)?,
             (Item::Quota(quota), "metadata") => quota.metadata = nullable(input)?,
             (Item::Quota(quota), "spec") => quota.spec = nullable(input)?,
-            _ => drop(IgnoredAny::deserialize(input)?),
+            _ => {
+                IgnoredAny::deserialize(input)?;
+            }
         }
         Ok(())
     }

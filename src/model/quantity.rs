@@ -96,7 +96,9 @@ fn powers(suffix: &str) -> Option<(i64, u32)> {
 
 /// Long multiplication, exact for any number of digits. The product comes least significant digit first.
 fn multiply(ascii: impl DoubleEndedIterator<Item = u8>, factor: u64) -> SmallVec<[u8; 48]> {
-    let (mut digits, mut product, mut carry) = (ascii.rev().peekable(), SmallVec::new(), 0);
+    let mut digits = ascii.rev().peekable();
+    let mut product = SmallVec::new();
+    let mut carry = 0;
     while digits.peek().is_some() || carry > 0 {
         carry += digits
             .next()
@@ -186,7 +188,8 @@ mod tests {
         ];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let (whole, fraction) = (rng.u128(..1_000_000), rng.u128(..100_000));
+            let whole = rng.u128(..1_000_000);
+            let fraction = rng.u128(..100_000);
             let (suffix, times, over) = rng.choice(suffixes).unwrap();
             let text = format!("{whole}.{fraction:05}{suffix}");
             let expected = ((whole * 100_000 + fraction) * 1000 * times).div_ceil(100_000 * over);

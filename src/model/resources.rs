@@ -142,7 +142,9 @@ impl Resources {
 
     fn add_extended(&mut self, name: &Text, amount: i128) {
         match self.position(name) {
-            Ok(at) if self.extended[at].1 == -amount => drop(self.extended.remove(at)),
+            Ok(at) if self.extended[at].1 == -amount => {
+                self.extended.remove(at);
+            }
             Ok(at) => self.extended[at].1 += amount,
             Err(at) if amount != 0 => self.extended.insert(at, (name.clone(), amount)),
             Err(_) => {}

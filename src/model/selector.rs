@@ -180,7 +180,8 @@ impl<'a> Parser<'a> {
     /// A value that is left out, as in `(a,)` or `()`, is the empty one.
     fn value_list(&mut self) -> Result<HashSet<Text>, SelectorError> {
         self.expect("(", |token| token == "(")?;
-        let (mut values, mut commas_in_a_row) = (HashSet::default(), 0);
+        let mut values = HashSet::default();
+        let mut commas_in_a_row = 0;
         loop {
             // Kubernetes 1.34 takes commas in pairs, and wants something after a pair.
             if commas_in_a_row > 0 && commas_in_a_row % 2 == 0 && self.take(")") {
@@ -315,7 +316,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..5000 {
             let mut pick = |words: &[&'static str]| *rng.choice(words).unwrap();
-            let (key, gap) = (pick(&["zone", "role", "gpu", "in"]), pick(&["", " ", "\t"]));
+            let key = pick(&["zone", "role", "gpu", "in"]);
+            let gap = pick(&["", " ", "\t"]);
             let values = [(); 2].map(|()| pick(&["a", "b", "", "notin"])).join(",");
             let [inside, outside] = ["in", "notin"].map(|op| {
                 verdict(

@@ -15,7 +15,8 @@ const MAX_CONNECTIONS: usize = 16;
 const CONNECTION_LIFE: Duration = Duration::from_secs(5);
 
 pub async fn serve(socket: TcpListener, reader: Arc<Reader>) {
-    let (mut connections, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
+    let mut connections = JoinSet::new();
+    let mut oldest_first = std::collections::VecDeque::new();
     loop {
         let Ok((tcp, _)) = socket.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;

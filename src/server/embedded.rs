@@ -22,7 +22,8 @@ impl Embedded {
 
     /// Waits for the first sync. With nobody to mend a failure meanwhile, it gives up on one that lasts `patience`.
     pub async fn synced(&mut self, patience: Duration) -> Result<()> {
-        let (reader, context) = (&self.reader, &self.reader.context);
+        let reader = &self.reader;
+        let context = &self.reader.context;
         let ready = async {
             reader.until_ready_is(true).await;
             context
@@ -50,7 +51,8 @@ impl Embedded {
 
     /// The source runs for as long as the channel lives.
     pub async fn into_channel(self) -> Result<Channel> {
-        let (ingest, shutdown) = (Arc::new(self.ingest), self.reader.shutdown.clone());
+        let ingest = Arc::new(self.ingest);
+        let shutdown = self.reader.shutdown.clone();
         let services = Arc::new(Services::new(self.reader, Access::Open, None).await?);
         let connect = tower::service_fn(move |_| {
             let _keep_running = &ingest;

@@ -93,7 +93,8 @@ impl Gauges {
             .iter()
             .filter(|(id, _)| !snapshot.nodes.contains_key(*id))
         {
-            let (counts, all) = (group.totals.counts, group.totals.all());
+            let counts = group.totals.counts;
+            let all = group.totals.all();
             let states = [
                 ("all", counts.total),
                 ("ready", counts.ready),

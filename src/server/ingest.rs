@@ -56,7 +56,9 @@ impl Ingest {
             .spawn(move || {
                 runtime.block_on(async {
                     tokio::select! {
-                        error = work() => drop(report.send(error)),
+                        error = work() => {
+                        report.send(error).ok();
+                    }
                         () = report.closed() => {}
                     }
                 });

@@ -67,7 +67,8 @@ impl Listener {
 
     /// Returns once `shutdown` is cancelled and every connection has closed.
     pub async fn serve(self, services: Arc<Services>, shutdown: CancellationToken) {
-        let (mut connections, mut was_full) = (JoinSet::new(), false);
+        let mut connections = JoinSet::new();
+        let mut was_full = false;
         while !shutdown.is_cancelled() {
             let full = connections.len() >= self.max_connections;
             if full && !was_full {
@@ -80,7 +81,10 @@ impl Listener {
             METRICS.connections.set(connections.len() as i64);
             tokio::select! {
                 accepted = self.socket.accept(), if !full => match accepted {
-                    Ok((tcp, _)) => drop(connections.spawn(greet(tcp, self.tls.clone(), services.clone(), shutdown.clone()))),
+                    Ok((tcp, _)) => {
+                        let tls = self.tls.clone();
+                        connections.spawn(greet(tcp, tls, services.clone(), shutdown.clone()));
+                    }
                     Err(cause) => {
                         tracing::warn!(%cause, "accepting a connection failed");
                         sleep(Duration::from_millis(100)).await;
@@ -131,10 +135,12 @@ pub async fn serve_connection(
     services: Arc<Services>,
     shutdown: CancellationToken,
 ) {
-    let (was_called, hang_up) = (AtomicBool::new(false), CancellationToken::new());
+    let was_called = AtomicBool::new(false);
+    let hang_up = CancellationToken::new();
     let service = service_fn(|request| {
         was_called.store(true, Ordering::Relaxed);
-        let (services, hang_up) = (services.clone(), hang_up.clone());
+        let services = services.clone();
+        let hang_up = hang_up.clone();
         async move { Ok::<_, Infallible>(services.call(request.map(Body::new), &hang_up).await) }
     });
     let io = Batching::new(io);

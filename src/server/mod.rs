@@ -72,10 +72,8 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let admin = TcpListener::bind(exposure.admin_listen)
         .await
         .with_context(|| cannot_listen(exposure.admin_listen, "--admin-listen"))?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
     let (mut ingest, reader) = start(data)?;
     let services = Arc::new(Services::new(reader.clone(), access, writer).await?);

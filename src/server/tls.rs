@@ -110,7 +110,8 @@ impl TlsFiles {
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let (chain, key) = (certificates(&self.cert)?, self.key.display());
+        let chain = certificates(&self.cert)?;
+        let key = self.key.display();
         ensure!(
             !has_expired(&chain[0]),
             "the certificate in {} has expired",

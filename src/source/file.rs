@@ -147,7 +147,9 @@ impl Contents {
                     .get_or_insert_default()
                     .insert(quota.metadata.name.clone(), quota),
             ),
-            Item::QuotaList => drop(self.quotas.get_or_insert_default()),
+            Item::QuotaList => {
+                self.quotas.get_or_insert_default();
+            }
         }
         Ok(())
     }

@@ -46,10 +46,8 @@ async fn every_rpc_refuses_no_token_a_bad_one_the_wrong_audience_and_no_rights()
         .account("outsider", "--verb=list --resource=configmaps")
         .await;
     let both = "--audience=nodeinfo --audience=https://kubernetes.default.svc";
-    let (good, outsider) = (
-        plane.token("executor --audience=nodeinfo").await,
-        plane.token(&format!("outsider {both}")).await,
-    );
+    let good = plane.token("executor --audience=nodeinfo").await;
+    let outsider = plane.token(&format!("outsider {both}")).await;
     let wrong_audience = plane.token("executor").await;
     let grpcurl = async |token: &str, args: &[&str]| {
         let header = format!("authorization: Bearer {token}");

@@ -73,10 +73,8 @@ async fn accounting_agrees_with_kube_scheduler() {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn accounting_agrees_through_the_api_servers_watches_and_lists() {
-    let (cases, plane) = (
-        cases(include_str!("../cases/accounting.json")),
-        ControlPlane::start().await,
-    );
+    let cases = cases(include_str!("../cases/accounting.json"));
+    let plane = ControlPlane::start().await;
     let flags = format!("--kubeconfig={}", plane.admin_kubeconfig());
     let watching = Server::start(&flags).await;
     plane

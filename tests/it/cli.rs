@@ -189,10 +189,8 @@ async fn control_characters_from_the_cluster_never_reach_the_terminal() {
 
 #[tokio::test]
 async fn stats_totals_several_servers_and_names_one_that_fails() {
-    let (east, west) = (
-        Server::start(&format!("{DUMP} --cluster-name=east")).await,
-        Server::start("--demo --demo-rate=0 --cluster-name=west").await,
-    );
+    let east = Server::start(&format!("{DUMP} --cluster-name=east")).await;
+    let west = Server::start("--demo --demo-rate=0 --cluster-name=west").await;
     let dead = format!("127.0.0.1:{}", free_port());
     let Finished { code, out, err } = east
         .cli(&format!("stats -s {} -s {dead}", west.address))
@@ -372,10 +370,8 @@ async fn watch_prints_a_line_for_each_change_and_flags_a_lost_server() {
 #[tokio::test]
 async fn watch_as_json_is_whole_batches_and_says_when_they_are_stale() {
     for (subject, items, count) in [("nodes", "upserted", 3), ("groups", "changes", 2)] {
-        let (server, log) = (
-            Server::start(DUMP).await,
-            tempfile::NamedTempFile::new().unwrap(),
-        );
+        let server = Server::start(DUMP).await;
+        let log = tempfile::NamedTempFile::new().unwrap();
         let args = ["watch", subject, "-o", "json", "-s", &server.address];
         let watch = Process::spawn(nodeinfo().args(args), log.path().into());
         let batches = || {

@@ -247,10 +247,8 @@ fn random_selector(rng: &mut Rng) -> String {
         ",", "(", ")", "!", "=", "==", "!=", ">", " ", " in ", "-", "/", "A.b/", "é", "_", "a",
     ];
     let requirement = |rng: &mut Rng| {
-        let (key, gap) = (
-            rng.choice(KEYS).unwrap(),
-            rng.choice(["", "", " "]).unwrap(),
-        );
+        let key = rng.choice(KEYS).unwrap();
+        let gap = rng.choice(["", "", " "]).unwrap();
         let values: Vec<_> = (0..rng.usize(1..5))
             .map(|_| rng.choice(VALUES).unwrap())
             .collect();
@@ -278,7 +276,8 @@ fn random_selector(rng: &mut Rng) -> String {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn selectors_choose_and_refuse_what_kubectl_does() {
-    let (plane, mut rng) = (ControlPlane::start().await, Rng::with_seed(1));
+    let plane = ControlPlane::start().await;
+    let mut rng = Rng::with_seed(1);
     for index in 0..30 {
         let keys = ["zone", "cores", "role", "example.com/gpu", "in"].into_iter();
         let labels = keys.filter_map(|key| {
@@ -301,7 +300,8 @@ async fn selectors_choose_and_refuse_what_kubectl_does() {
             .await;
     }
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
-    let (long_name, long_value) = ("k".repeat(64), format!("zone={}", "v".repeat(64)));
+    let long_name = "k".repeat(64);
+    let long_value = format!("zone={}", "v".repeat(64));
     let edges = [
         "zone in (a,,)",
         "zone in (,,)",

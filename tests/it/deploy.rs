@@ -50,15 +50,13 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
             .await
             .unwrap();
 
-        let (container, token) = (
-            &spec["containers"][0],
-            plane
-                .token(&format!(
-                    "-n nodeinfo {}",
-                    spec["serviceAccountName"].as_str().unwrap()
-                ))
-                .await,
-        );
+        let container = &spec["containers"][0];
+        let token = plane
+            .token(&format!(
+                "-n nodeinfo {}",
+                spec["serviceAccountName"].as_str().unwrap()
+            ))
+            .await;
         let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
         // Only the addresses and the place of the mounted Secret differ from the pod's.
         let args = container["args"]

@@ -11,7 +11,8 @@ use crate::support::{
 };
 
 async fn nodes_of(files: &[&[u8]], flags: &[&str]) -> Finished {
-    let (folder, mut command) = (tempfile::tempdir().unwrap(), nodeinfo());
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = nodeinfo();
     command
         .current_dir(&folder)
         .args(["nodes", "--no-headers"])

@@ -163,7 +163,8 @@ async fn a_killed_api_server_is_stale_at_once_then_refused_then_relisted() {
             .unwrap()
             .into_inner()
     };
-    let (mut strict, mut lenient) = (watch(false).await, watch(true).await);
+    let mut strict = watch(false).await;
+    let mut lenient = watch(true).await;
     plane.api_server = None;
     stale_within(1, &server).await;
     while !strict

@@ -20,13 +20,11 @@ async fn pages_from_two_changing_servers_return_each_unchanged_item_exactly_once
     let servers = <[_; 2]>::from(tokio::join!(Server::start(flags), Server::start(flags)));
     let mut turns = servers.iter().map(Server::stock).cycle();
 
-    let (mut nodes, mut request) = (
-        Vec::new(),
-        api::ListNodesRequest {
-            view: api::NodeView::Full.into(),
-            ..Default::default()
-        },
-    );
+    let mut nodes = Vec::new();
+    let mut request = api::ListNodesRequest {
+        view: api::NodeView::Full.into(),
+        ..Default::default()
+    };
     while nodes.is_empty() || !request.page_token.is_empty() {
         // Small pages at first, and then as much as fits.
         request.page_size = if nodes.len() < 1000 { 50 } else { 0 };
@@ -41,7 +39,8 @@ async fn pages_from_two_changing_servers_return_each_unchanged_item_exactly_once
         nodes.extend(page.nodes.into_iter().map(|node| node.name));
         request.page_token = page.next_page_token;
     }
-    let (mut pods, mut request) = (Vec::new(), api::ListPodsRequest::default());
+    let mut pods = Vec::new();
+    let mut request = api::ListPodsRequest::default();
     while pods.is_empty() || !request.page_token.is_empty() {
         let page = turns
             .next()
@@ -169,7 +168,8 @@ async fn every_rpc_works_at_5000_nodes_with_a_stock_client() {
         view: api::NodeView::Full.into(),
         ..Default::default()
     };
-    let (mut stream, mut received) = (client.watch_nodes(watch).await.unwrap().into_inner(), 0);
+    let mut stream = client.watch_nodes(watch).await.unwrap().into_inner();
+    let mut received = 0;
     while received < 5000 {
         let message = stream.message().await.unwrap().unwrap();
         assert_eq!(message.reset, received == 0);

@@ -99,7 +99,8 @@ async fn odd_quantities_are_exact_and_unbound_pods_are_pending() {
         pod("typo", "", cpu("10Mi"), Null),
     ];
     let statistics = Server::of(&objects, "").await.statistics().await;
-    let (all, pending) = (statistics.all.unwrap(), statistics.pending.unwrap());
+    let all = statistics.all.unwrap();
+    let pending = statistics.pending.unwrap();
     let requested = all.requested.unwrap();
     assert_eq!(
         (requested.memory_bytes, requested.cpu_millis, requested.pods),
@@ -303,7 +304,8 @@ async fn each_part_of_a_filter_selects_for_every_rpc() {
         ),
     ];
     for (edit, expected) in cases {
-        let (client, mut filter) = (server.client(), Some(NodeFilter::default()));
+        let client = server.client();
+        let mut filter = Some(NodeFilter::default());
         filter.iter_mut().for_each(edit);
         let listed = client
             .list_nodes(api::ListNodesRequest {

@@ -179,7 +179,8 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
         std::collections::BTreeMap::<_, usize>::new(),
     );
     for seed in 0..rounds {
-        let (mut dice, name) = (Dice(Rng::with_seed(seed as u64)), format!("n{seed}"));
+        let mut dice = Dice(Rng::with_seed(seed as u64));
+        let name = format!("n{seed}");
         plane
             .create(&merged(
                 dice.node(&name),
@@ -212,13 +213,11 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
         .await;
 
         let spec = merged(dice.candidate(&name), here);
-        let (ours, mut theirs) = (
-            server
-                .fit(&pod_with("new", spec.clone()), &[])
-                .await
-                .replicas,
-            0,
-        );
+        let ours = server
+            .fit(&pod_with("new", spec.clone()), &[])
+            .await
+            .replicas;
+        let mut theirs = 0;
         while is_bound(&plane, &format!("{name}-{theirs}"), &spec).await {
             theirs += 1;
         }

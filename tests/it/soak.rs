@@ -37,11 +37,10 @@ async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
         .is_ok_and(|reply| reply.is_ok())
     };
     loop {
-        let (node_name, pod_name) = (format!("n{}", rng.u8(..25)), format!("p{}", rng.u8(..100)));
-        let (node_path, pod_path) = (
-            format!("/api/v1/nodes/{node_name}"),
-            format!("{PODS}/{pod_name}"),
-        );
+        let node_name = format!("n{}", rng.u8(..25));
+        let pod_name = format!("p{}", rng.u8(..100));
+        let node_path = format!("/api/v1/nodes/{node_name}");
+        let pod_path = format!("{PODS}/{pod_name}");
         match rng.u8(..12) {
             0 | 1 => call("POST", "/api/v1/nodes", node(&node_name, Null)).await,
             2 => call("DELETE", &node_path, json!({})).await,
@@ -214,10 +213,8 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_to_a_fresh_list() {
-    let (faults, mut rng) = (
-        size_from_env("SOAK_FAULTS", 12),
-        Rng::with_seed(size_from_env("SOAK_SEED", 1) as u64),
-    );
+    let faults = size_from_env("SOAK_FAULTS", 12);
+    let mut rng = Rng::with_seed(size_from_env("SOAK_SEED", 1) as u64);
     let mut plane = ControlPlane::start().await;
     plane
         .create(&node("clock", labelled(json!({ "count": "none" }))))
@@ -242,7 +239,8 @@ async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_
     let groups = server.client().mirror_groups(Default::default());
     mirrors[0].fresh().await.unwrap();
 
-    let (ticks, worst) = (Ticks::default(), Cell::default());
+    let ticks = Ticks::default();
+    let worst = Cell::default();
     let writes = write_randomly(plane.client.clone(), rng.fork(), &ticks);
     let faulting = async {
         for index in 0..faults {

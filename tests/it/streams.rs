@@ -100,14 +100,16 @@ async fn a_filtered_mirror_equals_a_list_of_the_same_revision() {
         filter,
         ..Default::default()
     });
-    let (mut client, mut sizes) = (server.stock(), std::collections::BTreeSet::new());
+    let mut client = server.stock();
+    let mut sizes = std::collections::BTreeSet::new();
     eventually("nodes to leave the filter", async || {
         let listed = client
             .get_available_nodes(api::GetAvailableNodesRequest::default())
             .await
             .ok()?
             .into_inner();
-        let (revision, mut picture) = (listed.snapshot?.revision, mirror.picture());
+        let revision = listed.snapshot?.revision;
+        let mut picture = mirror.picture();
         while picture
             .snapshot()
             .is_none_or(|snapshot| snapshot.revision < revision)

@@ -44,7 +44,8 @@ async fn streams_reach(server: &Server, count: f64) {
 #[tokio::test]
 async fn one_that_never_reads_is_dropped_one_that_is_slow_skips_and_neither_holds_up_the_rest() {
     let server = Server::start("--demo --demo-nodes=500 --demo-pods=2000 --demo-rate=200").await;
-    let (mut stuck, mut slow) = (never_reading(&server).await, never_reading(&server).await);
+    let mut stuck = never_reading(&server).await;
+    let mut slow = never_reading(&server).await;
     let mut healthy = server.client().mirror_nodes(Default::default());
     healthy.fresh().await.unwrap();
 
@@ -189,10 +190,8 @@ async fn replies_that_are_never_read_take_bounded_memory_and_make_way_for_others
     let channel = server.endpoint().connect().await.unwrap();
     // Called as streams, so that the replies are left unread. Together they are about 2 GB.
     let unread = (0..1000).map(|_| {
-        let (mut grpc, request) = (
-            tonic::client::Grpc::new(channel.clone()),
-            Request::new(request.clone()),
-        );
+        let mut grpc = tonic::client::Grpc::new(channel.clone());
+        let request = Request::new(request.clone());
         tokio::spawn(async move {
             let path = "/nodeinfo.v1.NodeInfoService/GetAvailableNodes"
                 .parse()

@@ -33,7 +33,8 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let [old, new] = ["old", "new"].map(|name| Authority::new(folder.join(format!("{name}.crt"))));
-    let ([_, old_key], _) = (old.issue(&folder.join("v1")), new.issue(&folder.join("v3")));
+    let [_, old_key] = old.issue(&folder.join("v1"));
+    let _ = new.issue(&folder.join("v3"));
     let [_, mismatched_key] = new.issue(&folder.join("v2"));
     fs::copy(old_key, mismatched_key).unwrap();
     mount(folder, "v1");
@@ -71,10 +72,8 @@ async fn mtls_admits_only_certificates_from_the_given_authority() {
     let folder = tempfile::tempdir().unwrap();
     let [servers, clients] = ["servers", "clients"]
         .map(|name| Authority::new(folder.path().join(format!("{name}.crt"))));
-    let (own, admitted) = (
-        servers.issue(&folder.path().join("server")),
-        clients.issue(&folder.path().join("client")),
-    );
+    let own = servers.issue(&folder.path().join("server"));
+    let admitted = clients.issue(&folder.path().join("client"));
     let flags = format!(
         "--demo --auth=mtls --tls-cert={} --tls-key={} --tls-client-ca={}",
         own[0],

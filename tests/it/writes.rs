@@ -144,7 +144,8 @@ async fn concurrent_taint_edits_all_land_and_each_is_visible_to_the_next_read() 
 #[ignore = "needs a control plane"]
 async fn preconditions_dry_runs_and_bad_edits_change_nothing() {
     let (plane, server) = writable().await;
-    let (client, before) = (with_token(&server, "admin"), server.node("a").await);
+    let client = with_token(&server, "admin");
+    let before = server.node("a").await;
     let edit = UpdateNodeRequest {
         set_labels: [("new".into(), "2".into())].into(),
         remove_labels: vec!["old".into(), "absent".into()],

@@ -27,10 +27,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (name, dry_run) = (
-            self.name.trim_start_matches("node/"),
-            self.write.is_dry_run(),
-        );
+        let name = self.name.trim_start_matches("node/");
+        let dry_run = self.write.is_dry_run();
         let must_ask = !self.yes && !dry_run;
         ensure!(
             !must_ask || io::stdin().is_terminal(),

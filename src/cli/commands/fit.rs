@@ -170,10 +170,8 @@ impl Args {
         } else {
             ROWS
         };
-        let (nodes, domains) = (
-            &reply.nodes[..rows.min(reply.nodes.len())],
-            &reply.domains[..rows.min(reply.domains.len())],
-        );
+        let nodes = &reply.nodes[..rows.min(reply.nodes.len())];
+        let domains = &reply.domains[..rows.min(reply.domains.len())];
         let tables = [
             vec![
                 Column::new(self.by.as_deref().unwrap_or_default(), domains, |domain| {
@@ -224,25 +222,28 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn verdict(reply: &api::CheckFitResponse, wanted: i64) -> Cell {
-    let (now, if_empty) = (reply.replicas, reply.replicas_if_empty);
+    let now = reply.replicas;
+    let if_empty = reply.replicas_if_empty;
     let room = format!(
         "room for {} ({wanted} wanted)",
         plural(now, "copy", "copies")
     );
-    match () {
-        () if now >= wanted && reply.unchecked.is_empty() => {
-            Cell::new(format!("Fits: {room}."), Tone::Good)
-        }
-        () if now >= wanted => Cell::new(format!("Fits as far as checked: {room}."), Tone::Caution),
-        () if if_empty >= wanted => Cell::new(
+    if now >= wanted && reply.unchecked.is_empty() {
+        Cell::new(format!("Fits: {room}."), Tone::Good)
+    } else if now >= wanted {
+        Cell::new(format!("Fits as far as checked: {room}."), Tone::Caution)
+    } else if if_empty >= wanted {
+        Cell::new(
             format!("Full now: {room}; {if_empty} on empty nodes."),
             Tone::Caution,
-        ),
-        () if if_empty > 0 => Cell::new(
+        )
+    } else if if_empty > 0 {
+        Cell::new(
             format!("Too many: {room}; only {if_empty} even on empty nodes."),
             Tone::Bad,
-        ),
-        () => Cell::new("Fits no node, even empty.", Tone::Bad),
+        )
+    } else {
+        Cell::new("Fits no node, even empty.", Tone::Bad)
     }
 }
 

@@ -29,7 +29,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
-        let (allow_stale, filter) = (self.target.allow_stale, Some(self.filter.to_api()));
+        let allow_stale = self.target.allow_stale;
+        let filter = Some(self.filter.to_api());
         let request = api::ListNodeGroupsRequest {
             allow_stale,
             filter,
@@ -39,7 +40,8 @@ impl Args {
         let reply = session.check(session.client.list_node_groups(request).await)?;
         session.warn_about(reply.snapshot.as_ref());
         if self.output.is_structured() {
-            return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
+            render::print(&self.output.message(&reply)?)?;
+            return Ok(());
         }
         let table = if self.members {
             members(&reply.groups)

@@ -36,7 +36,8 @@ impl Args {
         let reply = session.check(reply)?;
         session.warn_about(reply.snapshot.as_ref());
         if self.output.is_structured() {
-            return Ok(render::print(&self.output.message(&reply)?).map(drop)?);
+            render::print(&self.output.message(&reply)?)?;
+            return Ok(());
         }
         let node = reply.node.context("the reply has no node")?;
         let mut tables = vec![
@@ -60,10 +61,8 @@ impl Args {
 }
 
 fn facts(node: &api::Node) -> String {
-    let (inventory, system) = (
-        node.inventory.clone().unwrap_or_default(),
-        node.system_info.clone().unwrap_or_default(),
-    );
+    let inventory = node.inventory.clone().unwrap_or_default();
+    let system = node.system_info.clone().unwrap_or_default();
     let list = |parts: &[&str]| {
         Cell::new(
             parts.iter().filter(|part| !part.is_empty()).join(", "),
@@ -156,10 +155,8 @@ fn resources(node: &api::Node) -> Table {
 }
 
 fn priorities(node: &api::Node) -> Table {
-    let (rows, shown) = (
-        &node.requested_by_priority,
-        Resource::present(&[&node.requested]),
-    );
+    let rows = &node.requested_by_priority;
+    let shown = Resource::present(&[&node.requested]);
     let mut columns = vec![
         Column::new("PRIORITY", rows, |row| row.priority.to_string()),
         Column::new(

@@ -70,7 +70,8 @@ impl Args {
                 .map_or(Ok(()), Err)?;
         }
         if self.output.is_structured() {
-            return Ok(render::print(&self.output.list(&reply, "pods", &pods)?).map(drop)?);
+            render::print(&self.output.list(&reply, "pods", &pods)?)?;
+            return Ok(());
         }
         print_table(&self.output, table(&pods, self.output.is_wide()), "pods")
     }

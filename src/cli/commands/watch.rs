@@ -41,8 +41,9 @@ enum Subject {
 
 impl Args {
     pub async fn run(self, given: &ArgMatches) -> Result<()> {
-        let (allow_stale, mut filter, output) =
-            (self.target.allow_stale, self.filter.to_api(), &self.output);
+        let allow_stale = self.target.allow_stale;
+        let mut filter = self.filter.to_api();
+        let output = &self.output;
         if let Subject::Nodes = self.what {
             let session = self.target.connect(given).await?;
             let mirror = session.client.mirror_nodes(api::WatchNodesRequest {
@@ -94,18 +95,18 @@ async fn follow<T: Clone + Send + Sync + 'static>(
     mut mirror: Mirror<T>,
     describe: impl Fn(&Step<'_, T>) -> Result<String>,
 ) -> Result<()> {
-    let (mut old, mut new) = (
-        Picture::default(),
-        first_picture(session, &mut mirror).await?,
-    );
+    let mut old = Picture::default();
+    let mut new = first_picture(session, &mut mirror).await?;
     session.warn_about(new.snapshot());
-    let (mut is_stale, mut turned) = (new.is_stale(), false);
+    let mut is_stale = new.is_stale();
+    let mut turned = false;
     while render::print(&describe(&Step {
         old: &old,
         new: &new,
         turned,
     })?)? {
-        (old, new) = (new, mirror.changed().await);
+        old = new;
+        new = mirror.changed().await;
         turned = mem::replace(&mut is_stale, new.is_stale()) != is_stale;
         match new.stale_cause() {
             _ if !turned => {}
@@ -141,10 +142,8 @@ impl<T> Step<'_, T> {
             return Ok(String::new());
         }
         // The server's own word on this may be from before it was lost.
-        let (stale, stale_cause) = (
-            self.new.is_stale(),
-            self.new.stale_cause().unwrap_or_default().into(),
-        );
+        let stale = self.new.is_stale();
+        let stale_cause = self.new.stale_cause().unwrap_or_default().into();
         let snapshot = api::Snapshot {
             stale,
             stale_cause,

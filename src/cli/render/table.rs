@@ -86,10 +86,8 @@ pub struct Column {
 
 impl Column {
     pub fn new<T, C: Into<Cell>>(header: &str, rows: &[T], cell: impl Fn(&T) -> C) -> Self {
-        let (header, cells) = (
-            Cell::new(header, Tone::Heading),
-            Vec::from_iter(rows.iter().map(|row| cell(row).into())),
-        );
+        let header = Cell::new(header, Tone::Heading);
+        let cells = Vec::from_iter(rows.iter().map(|row| cell(row).into()));
         let width = cells
             .iter()
             .chain([&header])

@@ -69,7 +69,8 @@ fn basic(entry: &NodeEntry) -> api::Node {
         unavailable_reasons,
         taints,
     } = member(&entry.classified);
-    let (node, classification) = (entry.node(), entry.classification());
+    let node = entry.node();
+    let classification = entry.classification();
     api::Node {
         name,
         available,
@@ -86,7 +87,8 @@ fn basic(entry: &NodeEntry) -> api::Node {
 }
 
 fn allocation(entry: &NodeEntry) -> api::Node {
-    let (node, usage) = (entry.node(), &entry.usage);
+    let node = entry.node();
+    let usage = &entry.usage;
     let fractions = |used: &Resources| {
         let fraction = |(name, _)| {
             Some((

@@ -25,10 +25,8 @@ impl Template<'_> {
     pub fn replicas(&self) -> Result<Option<i64>, FieldError> {
         let at_once = |(path, parent): &(String, &Value)| {
             let count = |key| typed::<Option<u32>>(&parent[key], &join(path, key));
-            let (wanted, completions) = (
-                count("replicas")?.or(count("parallelism")?),
-                count("completions")?,
-            );
+            let wanted = count("replicas")?.or(count("parallelism")?);
+            let completions = count("completions")?;
             Ok(wanted.map(|wanted| i64::from(wanted.min(completions.unwrap_or(wanted)))))
         };
         self.parents

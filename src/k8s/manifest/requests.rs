@@ -107,9 +107,10 @@ fn check(requirements: &Requirements, path: &str) -> Result<(), FieldError> {
 }
 
 fn check_quantities(quantities: &Quantities, path: &str) -> Result<(), FieldError> {
-    quantities
-        .iter()
-        .try_for_each(|(name, quantity)| requested_quantity(path, name, &quantity.text).map(drop))
+    for (name, quantity) in quantities {
+        requested_quantity(path, name, &quantity.text)?;
+    }
+    Ok(())
 }
 
 /// One entry of the requests or limits at `path`, if the API server would take it.

@@ -35,11 +35,9 @@ struct Follower<'a> {
 }
 
 pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
-    let (kind, feed, must_list) = (
-        collection.kind,
-        collection.feed.clone(),
-        Some(ListFrom::Cache),
-    );
+    let kind = collection.kind;
+    let feed = collection.feed.clone();
+    let must_list = Some(ListFrom::Cache);
     let mut follower = Follower {
         collection,
         restores,
@@ -54,7 +52,8 @@ pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
     let backoff = backoff
         .with_max_delay(Duration::from_secs(5))
         .without_max_times();
-    let (mut restored, mut pauses) = (restores.subscribe(), backoff.build());
+    let mut restored = restores.subscribe();
+    let mut pauses = backoff.build();
     loop {
         let outcome = tokio::select! {
             biased;
@@ -93,7 +92,8 @@ impl Follower<'_> {
             self.relist();
         }
         if let Some(from) = self.must_list {
-            let (is_first, started) = (self.collection.version.is_empty(), Moment::now());
+            let is_first = self.collection.version.is_empty();
+            let started = Moment::now();
             self.collection.list(from).await?;
             self.must_list = None;
             // After a failure the API server's cache may trail, so then only a watch can show that we are current.
@@ -140,7 +140,8 @@ impl Follower<'_> {
     }
 
     async fn confirm(&mut self, moment: Moment) {
-        (self.is_current, self.lost_contact) = (true, false);
+        self.is_current = true;
+        self.lost_contact = false;
         self.collection
             .feed
             .send(Change::Confirmed(self.collection.kind, moment))

@@ -212,7 +212,8 @@ mod tests {
         mut bytes: &[u8],
         rng: &mut Rng,
     ) -> Result<Vec<D::Item>, D::Error> {
-        let (mut buffer, mut found) = (BytesMut::new(), Vec::new());
+        let mut buffer = BytesMut::new();
+        let mut found = Vec::new();
         while let Some(piece) = bytes.split_off(..rng.usize(1..40).min(bytes.len().max(1))) {
             buffer.extend_from_slice(piece);
             while let Some(item) = decoder.decode(&mut buffer)? {

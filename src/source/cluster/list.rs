@@ -96,10 +96,8 @@ impl Collection {
             self.api.protobuf(self.requests().list(&params)?),
         )
         .await?;
-        let (mut parts, mut meta) = (
-            pin!(framing::list_parts(body).timeout(SILENCE_LIMIT)),
-            ListMeta::default(),
-        );
+        let mut parts = pin!(framing::list_parts(body).timeout(SILENCE_LIMIT));
+        let mut meta = ListMeta::default();
         while let Some(part) = parts.next().await {
             match part.map_err(|_| ApiError::Silent(SILENCE_LIMIT))?? {
                 ListPart::Meta(found) => meta = found,

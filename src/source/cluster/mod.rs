@@ -28,7 +28,8 @@ pub(super) async fn run(
         ..Conversion::default()
     };
     let collection = |kind| {
-        let (conversion, feed) = (conversion.clone(), feed.clone());
+        let conversion = conversion.clone();
+        let feed = feed.clone();
         Api::new(config.clone()).map(|api| Collection {
             kind,
             api,

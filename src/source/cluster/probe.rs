@@ -37,8 +37,8 @@ impl Collection {
             }
         });
         let read = async {
-            let (mut parts, mut version) =
-                (framing::list_parts(self.api.protobuf(request).await?), None);
+            let mut parts = framing::list_parts(self.api.protobuf(request).await?);
+            let mut version = None;
             while let Some(part) = parts.try_next().await? {
                 if let ListPart::Meta(meta) = part {
                     version = meta.resource_version.parse().ok();

@@ -32,10 +32,12 @@ impl Collection {
             .requests()
             .watch(&params, &self.version)
             .map_err(ApiError::from)?;
-        let (started, length) = (Instant::now(), Duration::from_secs(seconds.into()));
+        let started = Instant::now();
+        let length = Duration::from_secs(seconds.into());
         let changes = async {
             let mut frames = framing::watch_frames(self.api.protobuf(request).await?);
-            let (mut waiting_since, mut is_busy) = (Instant::now(), true);
+            let mut waiting_since = Instant::now();
+            let mut is_busy = true;
             loop {
                 let frame = frames.try_next().await?;
                 is_busy &= waiting_since.elapsed() < LULL;

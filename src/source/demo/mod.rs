@@ -53,7 +53,8 @@ pub(super) async fn run(shape: Shape, managed_label: Option<String>, feed: Feed)
 
 impl Demo {
     pub fn new(shape: Shape, managed: bool) -> Self {
-        let (rng, generations) = (Rng::with_seed(shape.seed), vec![0; shape.pods as usize]);
+        let rng = Rng::with_seed(shape.seed);
+        let generations = vec![0; shape.pods as usize];
         Self {
             shape,
             managed,

@@ -118,7 +118,9 @@ fn resources(cpu_millis: i128, memory_bytes: i128, gpus: i128, pods: i128) -> Re
 }
 
 pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u64) -> Node {
-    let (machine, name, mut rng) = (machine(index), node_name(index), rng(seed, index, u32::MAX));
+    let machine = machine(index);
+    let name = node_name(index);
+    let mut rng = rng(seed, index, u32::MAX);
     let lasting = [(17, Disturbance::Cordoned), (31, Disturbance::NotReady)]
         .into_iter()
         .find(|(at, _)| index % 48 == *at);
@@ -163,10 +165,8 @@ pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u6
         "True"
     };
     let size = |spare_millis, spare_gib| {
-        let (cpu, memory) = (
-            machine.cores * 1000 - spare_millis,
-            (machine.memory_gib - spare_gib) * GIB,
-        );
+        let cpu = machine.cores * 1000 - spare_millis;
+        let memory = (machine.memory_gib - spare_gib) * GIB;
         let mut size = resources(cpu, memory, machine.gpus, 110);
         size.ephemeral_storage_bytes = (200 - spare_gib) * GIB;
         size
@@ -208,21 +208,19 @@ pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u6
 
 /// Each pod keeps within its share of its node, so that no node is overcommitted. One that has no room is pending.
 pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
-    let (index, seat) = (slot % shape.nodes, i128::from(slot / shape.nodes));
-    let (machine, mut rng) = (machine(index), rng(shape.seed, slot, generation));
+    let index = slot % shape.nodes;
+    let seat = i128::from(slot / shape.nodes);
+    let machine = machine(index);
+    let mut rng = rng(shape.seed, slot, generation);
     let seats = i128::from(shape.pods.div_ceil(shape.nodes)).min(110);
     let mut share = |total: i128, step: i128| rng.i128(1..=(total / seats / step).max(1)) * step;
-    let (cpu, memory) = (
-        share(machine.cores * 1000 - 200, 50),
-        share((machine.memory_gib - 4) * GIB, GIB / 4),
-    );
+    let cpu = share(machine.cores * 1000 - 200, 50);
+    let memory = share((machine.memory_gib - 4) * GIB, GIB / 4);
     let gpus = i128::from(seat < machine.gpus && rng.u8(..10) < 6);
     let bound = seat < seats && slot % 499 != 498;
-    let (job, requests, limits) = (
-        slot / 20,
-        |pods| resources(cpu, memory, gpus, pods),
-        resources(cpu * 2, memory, gpus, 0),
-    );
+    let job = slot / 20;
+    let requests = |pods| resources(cpu, memory, gpus, pods);
+    let limits = resources(cpu * 2, memory, gpus, 0);
     let container = Container {
         name: "main".into(),
         image: Text::new(format!(

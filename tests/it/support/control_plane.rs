@@ -39,10 +39,8 @@ impl ControlPlane {
     pub async fn prepare() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let ports = [(); 4].map(|()| free_port());
-        let (url, etcd_url) = (
-            format!("https://127.0.0.1:{}", ports[0]),
-            format!("http://127.0.0.1:{}", ports[1]),
-        );
+        let url = format!("https://127.0.0.1:{}", ports[0]);
+        let etcd_url = format!("http://127.0.0.1:{}", ports[1]);
         let authority = Authority::new(folder.path().join("cluster-ca.crt"));
         authority.issue(folder.path());
         fs::write(
@@ -82,10 +80,8 @@ impl ControlPlane {
     }
 
     pub fn start_etcd(&mut self) {
-        let (url, peer) = (
-            &self.etcd_url,
-            format!("http://127.0.0.1:{}", self.ports[2]),
-        );
+        let url = &self.etcd_url;
+        let peer = format!("http://127.0.0.1:{}", self.ports[2]);
         let flags = format!(
             "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --listen-client-urls={url} \
              --advertise-client-urls={url} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
@@ -155,7 +151,8 @@ impl ControlPlane {
 
     /// Stops etcd and the API server, and copies one data folder over another.
     pub async fn stop_and_copy(&mut self, from: &str, to: &str) {
-        (self.api_server, self.etcd) = (None, None);
+        self.api_server = None;
+        self.etcd = None;
         fs::remove_dir_all(self.path(to)).ok();
         run(
             Command::new("cp").args(["-r", &self.path(from), &self.path(to)]),

@@ -72,19 +72,17 @@ impl Proxy {
             &format!("http://{}", socket.local_addr().unwrap()),
             json!({}),
         );
-        let (rule, cuts, requests) = (
-            watch::Sender::new(None),
-            watch::Sender::new(()),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
-        let (upstream, rules, log, mut cut) = (
-            plane.client.clone(),
-            rule.subscribe(),
-            requests.clone(),
-            cuts.subscribe(),
-        );
+        let rule = watch::Sender::new(None);
+        let cuts = watch::Sender::new(());
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let upstream = plane.client.clone();
+        let rules = rule.subscribe();
+        let log = requests.clone();
+        let mut cut = cuts.subscribe();
         let service = move |from| {
-            let (upstream, rules, log) = (upstream.clone(), rules.clone(), log.clone());
+            let upstream = upstream.clone();
+            let rules = rules.clone();
+            let log = log.clone();
             service_fn(move |request: Request<_>| {
                 log.lock().unwrap().push(Seen {
                     at: Instant::now(),

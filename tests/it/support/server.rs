@@ -61,10 +61,8 @@ impl Server {
     }
 
     pub async fn spawn_with(command: &mut Command, address: String) -> Self {
-        let (folder, admin_address) = (
-            tempfile::tempdir().unwrap(),
-            format!("127.0.0.1:{}", free_port()),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let admin_address = format!("127.0.0.1:{}", free_port());
         command.args(["--listen", &address, "--admin-listen", &admin_address]);
         let mut process = Process::spawn(command, folder.path().join("nodeinfo.log"));
         within(60 * SECOND, "the server to listen", async || {
@@ -95,10 +93,8 @@ impl Server {
 
     /// The status and the body of a page on the admin port.
     pub async fn admin(&self, path: &str) -> (u16, String) {
-        let (mut tcp, mut reply) = (
-            TcpStream::connect(&self.admin_address).await.unwrap(),
-            String::new(),
-        );
+        let mut tcp = TcpStream::connect(&self.admin_address).await.unwrap();
+        let mut reply = String::new();
         tcp.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
             .await
             .unwrap();

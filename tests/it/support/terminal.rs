@@ -32,7 +32,8 @@ impl Terminal {
             .env_clear()
             .env("TERM", "xterm");
         let child = command.args(args.split_whitespace()).spawn(device).unwrap();
-        let (pty, (shown, screen)) = (Arc::new(pty), watch::channel(String::new()));
+        let pty = Arc::new(pty);
+        let (shown, screen) = watch::channel(String::new());
         let output = pty.clone();
         thread::spawn(move || {
             let mut parser =

@@ -45,7 +45,8 @@ impl Args {
             io::stdout().is_terminal(),
             "top needs a terminal; try `nodeinfo watch` or `nodeinfo groups`"
         );
-        let (allow_stale, filter) = (self.target.allow_stale, Some(self.filter.to_api()));
+        let allow_stale = self.target.allow_stale;
+        let filter = Some(self.filter.to_api());
         let session = self.target.connect(given).await?;
         let min_interval = REFRESH.try_into().ok();
         let mut mirror = session.client.mirror_nodes(api::WatchNodesRequest {

@@ -53,9 +53,14 @@ impl Screen {
         match key.code {
             KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => self.quit = true,
             KeyCode::Char(letter) if self.typing => self.search.push(letter),
-            KeyCode::Backspace if self.typing => drop(self.search.pop()),
+            KeyCode::Backspace if self.typing => {
+                self.search.pop();
+            }
             KeyCode::Enter => self.typing = false,
-            KeyCode::Esc => (self.typing, self.search) = Default::default(),
+            KeyCode::Esc => {
+                self.typing = false;
+                self.search.clear();
+            }
             KeyCode::Char('/') => self.typing = true,
             KeyCode::Char('q') => self.quit = true,
             KeyCode::Char('s') => self.sort = (self.sort + 1) % SORTS.len(),
@@ -126,10 +131,8 @@ impl Screen {
         }
         let source = enum_word(snapshot.source().as_str_name(), "SOURCE_");
         let available = self.nodes.iter().filter(|node| node.available).count();
-        let (nodes, groups) = (
-            plural(self.nodes.iter().len() as i64, "node", "nodes"),
-            plural(self.groups.len() as i64, "group", "groups"),
-        );
+        let nodes = plural(self.nodes.iter().len() as i64, "node", "nodes");
+        let groups = plural(self.groups.len() as i64, "group", "groups");
         Cell::new(
             format!(
                 "{} ({source}): {available} of {nodes} available, in {groups}",
@@ -169,10 +172,8 @@ impl Screen {
         } else {
             format!(" matching {}", self.search)
         };
-        let (group, first) = (
-            self.group.as_deref().unwrap_or("all groups"),
-            end.min(self.first_row + 1),
-        );
+        let group = self.group.as_deref().unwrap_or("all groups");
+        let first = end.min(self.first_row + 1);
         let title = format!(
             "{group}: nodes {first}-{end} of {}{matching}, by {} ",
             nodes.len(),
