@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut server = tonic_prost_build::configure()
         .build_client(false)
         .out_dir(server_out)
-        .codec_path("crate::grpc::reply::Codec")
+        .codec_path("crate::grpc::codec::Codec")
         .extern_path(".nodeinfo.v1", "crate::api");
     for method in files
         .file
@@ -39,7 +39,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .flat_map(|file| &file.service)
         .flat_map(|service| &service.method)
     {
-        server = server.extern_path(method.output_type(), "crate::grpc::reply::Reply");
+        let message = method.output_type().trim_start_matches(".nodeinfo.v1.");
+        let reply = format!("crate::grpc::reply::Reply<crate::api::{message}>");
+        server = server.extern_path(method.output_type(), reply);
     }
     Ok(server.compile_fds(files)?)
 }

@@ -1,10 +1,8 @@
 //! A node with what runs on it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::Usage;
+use super::{Attachment, Usage};
 use crate::model::{Classification, Node, Resources, Rules, Sign};
 
 /// A node and what the rules make of it. Pod churn leaves this alone.
@@ -31,8 +29,7 @@ pub struct NodeEntry {
     pub free: Resources,
     /// A copy of the classification's, which saves the commonest scan a pointer to follow for each node.
     pub available: bool,
-    /// One for each view.
-    pub encoded: Slots<3>,
+    pub attachment: Attachment,
 }
 
 impl NodeEntry {
@@ -47,7 +44,7 @@ impl NodeEntry {
             classified,
             usage,
             free,
-            encoded: Slots::default(),
+            attachment: Attachment::default(),
         }
     }
 
@@ -64,28 +61,5 @@ impl NodeEntry {
 impl PartialEq for NodeEntry {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-    }
-}
-
-/// Places where readers keep encodings of an immutable value, each made at most once. A clone is about to be
-/// changed, so it starts empty.
-#[derive(Debug)]
-pub struct Slots<const N: usize>([OnceLock<Bytes>; N]);
-
-impl<const N: usize> Slots<N> {
-    pub fn get_or_init(&self, slot: usize, encode: impl FnOnce() -> Bytes) -> &Bytes {
-        self.0[slot].get_or_init(encode)
-    }
-}
-
-impl<const N: usize> Default for Slots<N> {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| OnceLock::new()))
-    }
-}
-
-impl<const N: usize> Clone for Slots<N> {
-    fn clone(&self) -> Self {
-        Self::default()
     }
 }

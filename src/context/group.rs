@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{ClassifiedNode, Counts, NodeEntry, Slots, Totals, usage::tally};
+use super::{Attachment, ClassifiedNode, Counts, NodeEntry, Totals, usage::tally};
 use crate::model::{Sign, Taint, Text};
 
 #[derive(Clone, Debug, Default)]
@@ -12,11 +12,12 @@ pub struct Group {
     pub totals: Totals,
     /// How many members have each tolerated taint.
     pub taints: BTreeMap<Taint, i64>,
-    pub encoded: Slots<1>,
+    pub attachment: Attachment,
 }
 
 impl Group {
     pub fn add(&mut self, sign: Sign, entry: &NodeEntry) {
+        self.attachment = Attachment::default();
         self.totals.add(sign, entry);
         entry
             .classification()
@@ -31,7 +32,7 @@ pub struct Membership {
     pub taints: Vec<Taint>,
     pub counts: Counts,
     pub members: OrdMap<Text, Member>,
-    pub encoded: Slots<1>,
+    pub attachment: Attachment,
 }
 
 /// By identity, which is all that comparing two revisions needs.

@@ -1,6 +1,7 @@
 //! The cluster context: one [`Writer`] applies changes and publishes immutable snapshots, which any number of
 //! readers take from a [`Context`] without waiting for it.
 
+mod attachment;
 mod cache;
 mod entry;
 mod freshness;
@@ -13,8 +14,9 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use attachment::Attachment;
 pub use cache::Cache;
-pub use entry::{ClassifiedNode, NodeEntry, Slots};
+pub use entry::{ClassifiedNode, NodeEntry};
 pub use freshness::{Assessment, Freshness, Origin};
 pub use group::{Group, Member, Membership};
 pub use pods::Pods;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Group, Member, Membership, NodeEntry, Pending, Pods, Slots, Totals};
+use super::{Attachment, Group, Member, Membership, NodeEntry, Pending, Pods, Totals};
 use crate::model::{KubeVersion, Sign, TenantQuota, Text};
 
 pub type Nodes = OrdMap<Text, Arc<NodeEntry>>;
@@ -28,8 +28,8 @@ pub struct Snapshot {
     pub quota: Option<Arc<TenantQuota>>,
     pub version: KubeVersion,
     pub unreadable_objects: i64,
-    /// For the replies that are the same for every caller.
-    pub encoded: Slots<6>,
+    /// Always empty in the writer's draft, which no reader sees.
+    pub attachment: Attachment,
 }
 
 impl Snapshot {
@@ -81,6 +81,7 @@ impl Snapshot {
             return;
         };
         let membership = Arc::make_mut(self.memberships.entry(id.clone()).or_default());
+        membership.attachment = Attachment::default();
         membership.counts = group.totals.counts;
         membership.taints = group.taints.keys().cloned().collect();
         match sign {

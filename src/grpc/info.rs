@@ -1,27 +1,27 @@
 //! `NodeInfoService`. Each handler checks its request, and then freshness.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use itertools::Itertools;
-use prost::Message;
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::{
     access::{Access, Right},
+    encoded,
     error::{Error, Result},
     generated::node_info_service_server::NodeInfoService,
     page::{self, Cursor, QueryId},
     reader::Reader,
-    reply::{ITEMS_FIELD, Reply},
-    stream::{Replies, Streams, Subscription},
+    reply::{Fields, Items, Reply},
+    stream::{MAX_STREAMS, Replies, Streams, Subscription},
     topics::{GroupTopic, NodeTopic},
     unread::UnreadReplies,
     wire::{self, View},
 };
 use crate::{
     api,
-    context::{Snapshot, Totals},
+    context::Totals,
     model::{PodKey, Text},
     query::{self, Filter, Order, PodQuery, Position, fit},
 };
@@ -29,56 +29,63 @@ use crate::{
 const MAX_UNPAGED_BYTES: usize = 64 << 20;
 const DEFAULT_FIT_NODES: usize = 100;
 
-/// The slots of a snapshot that hold the replies with no filter.
-mod slot {
-    /// The first of one for each view.
-    pub const AVAILABLE_NODES: usize = 0;
-    /// Without members, and then with them.
-    pub const GROUPS: usize = 3;
-    pub const STATISTICS: usize = 5;
-}
-
 pub struct Info {
     reader: Arc<Reader>,
     access: Access,
-    streams: Streams,
+    group_streams: Streams<GroupTopic>,
+    node_streams: Streams<NodeTopic>,
     unread: UnreadReplies,
 }
 
-type Answer<T = Reply> = Result<Response<T>, Status>;
+type Answer<M> = Result<Response<Reply<M>>, Status>;
+type StreamAnswer<M> = Result<Response<Replies<M>>, Status>;
 
 #[tonic::async_trait]
 impl NodeInfoService for Info {
-    type WatchNodeGroupsStream = Replies;
-    type WatchNodesStream = Replies;
+    type WatchNodeGroupsStream = Replies<api::WatchNodeGroupsResponse>;
+    type WatchNodesStream = Replies<api::WatchNodesResponse>;
 
-    async fn get_available_nodes(&self, request: Request<api::GetAvailableNodesRequest>) -> Answer {
+    async fn get_available_nodes(
+        &self,
+        request: Request<api::GetAvailableNodesRequest>,
+    ) -> Answer<api::GetAvailableNodesResponse> {
         Ok(self
             .unread
             .reply(|| self.available_nodes(request.into_inner()))
             .await?)
     }
 
-    async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Answer {
+    async fn get_node(
+        &self,
+        request: Request<api::GetNodeRequest>,
+    ) -> Answer<api::GetNodeResponse> {
         Ok(self.node(request.into_inner())?.into())
     }
 
-    async fn list_nodes(&self, request: Request<api::ListNodesRequest>) -> Answer {
-        let filter = wire::filter(&request.get_ref().filter)?;
+    async fn list_nodes(
+        &self,
+        request: Request<api::ListNodesRequest>,
+    ) -> Answer<api::ListNodesResponse> {
         Ok(self
             .unread
-            .reply(|| self.page_of_nodes("ListNodes", filter, request.into_inner()))
+            .reply(|| self.nodes(request.into_inner()))
             .await?)
     }
 
-    async fn list_node_groups(&self, request: Request<api::ListNodeGroupsRequest>) -> Answer {
+    async fn list_node_groups(
+        &self,
+        request: Request<api::ListNodeGroupsRequest>,
+    ) -> Answer<api::ListNodeGroupsResponse> {
         Ok(self
             .unread
             .reply(|| self.groups(request.into_inner()))
             .await?)
     }
 
-    async fn list_pods(&self, request: Request<api::ListPodsRequest>) -> Answer {
+    async fn list_pods(
+        &self,
+        request: Request<api::ListPodsRequest>,
+    ) -> Answer<api::ListPodsResponse> {
         self.access
             .require(
                 request.metadata().as_ref(),
@@ -94,33 +101,39 @@ impl NodeInfoService for Info {
     async fn get_cluster_statistics(
         &self,
         request: Request<api::GetClusterStatisticsRequest>,
-    ) -> Answer {
+    ) -> Answer<api::GetClusterStatisticsResponse> {
         Ok(self.statistics(request.into_inner())?.into())
     }
 
-    async fn check_fit(&self, request: Request<api::CheckFitRequest>) -> Answer {
+    async fn check_fit(
+        &self,
+        request: Request<api::CheckFitRequest>,
+    ) -> Answer<api::CheckFitResponse> {
         Ok(self.fit(request.into_inner())?.into())
     }
 
     async fn watch_node_groups(
         &self,
         request: Request<api::WatchNodeGroupsRequest>,
-    ) -> Answer<Replies> {
+    ) -> StreamAnswer<api::WatchNodeGroupsResponse> {
         let subscription = Subscription::new(&request, request.get_ref().allow_stale, None)?;
         Ok(self
-            .streams
+            .group_streams
             .open(GroupTopic::new(request.get_ref()), subscription)?
             .into())
     }
 
-    async fn watch_nodes(&self, request: Request<api::WatchNodesRequest>) -> Answer<Replies> {
+    async fn watch_nodes(
+        &self,
+        request: Request<api::WatchNodesRequest>,
+    ) -> StreamAnswer<api::WatchNodesResponse> {
         let subscription = Subscription::new(
             &request,
             request.get_ref().allow_stale,
             request.get_ref().min_interval,
         )?;
         Ok(self
-            .streams
+            .node_streams
             .open(NodeTopic::new(request.get_ref())?, subscription)?
             .into())
     }
@@ -128,15 +141,20 @@ impl NodeInfoService for Info {
 
 impl Info {
     pub fn new(reader: Arc<Reader>, access: Access) -> Self {
+        let permits = Arc::new(Semaphore::new(MAX_STREAMS));
         Self {
-            streams: Streams::new(reader.clone()),
+            group_streams: Streams::new(reader.clone(), permits.clone()),
+            node_streams: Streams::new(reader.clone(), permits),
             unread: UnreadReplies::default(),
             reader,
             access,
         }
     }
 
-    fn available_nodes(&self, request: api::GetAvailableNodesRequest) -> Result<Reply> {
+    fn available_nodes(
+        &self,
+        request: api::GetAvailableNodesRequest,
+    ) -> Result<Reply<api::GetAvailableNodesResponse>> {
         let api::GetAvailableNodesRequest {
             allow_stale,
             filter: given,
@@ -164,32 +182,38 @@ impl Info {
                 page_token,
                 ..Default::default()
             };
-            return self.page_of_nodes("GetAvailableNodes", filter, paged);
+            let (head, items) = self.page_of_nodes("GetAvailableNodes", filter, paged)?;
+            let head = api::GetAvailableNodesResponse {
+                snapshot: head.snapshot,
+                nodes: vec![],
+                next_page_token: head.next_page_token,
+                total_size: head.total_size,
+            };
+            return Ok(Reply::new(&head).with(items));
         }
         let view = View::parse(view)?;
         let (data, snapshot) = self.reader.read(allow_stale)?;
-        let fields = shared(&data, slot::AVAILABLE_NODES + view as usize, &given, || {
-            let mut fields = filter
+        let cached = encoded::replies(&data).available_nodes.get(view);
+        let fields = shared(cached, &given, || {
+            let items = filter
                 .select(&data.nodes)
-                .map(|entry| &wire::node_field(entry, view)[..])
+                .map(|entry| wire::node_item(entry, view))
                 .collect_vec();
             let total = api::GetAvailableNodesResponse {
-                total_size: fields.len() as i32,
+                total_size: items.len() as i32,
                 ..Default::default()
-            }
-            .encode_to_vec();
-            fields.push(&total);
-            fields.concat().into()
+            };
+            Fields::concat(&items, &total)
         });
         let way_out = "the reply would pass 64 MiB; set page_size, a filter or a smaller view";
         Ok(Reply::new(&api::GetAvailableNodesResponse {
             snapshot,
             ..Default::default()
         })
-        .with([unpaged(fields, way_out)?]))
+        .with(unpaged(fields, way_out)?))
     }
 
-    fn node(&self, request: api::GetNodeRequest) -> Result<Reply> {
+    fn node(&self, request: api::GetNodeRequest) -> Result<Reply<api::GetNodeResponse>> {
         let name =
             Text::non_empty(&request.name).ok_or_else(|| Error::invalid("name", "is required"))?;
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
@@ -197,21 +221,27 @@ impl Info {
             .nodes
             .get(&name)
             .ok_or(Error::UnknownNode(request.name))?;
-        let node = wire::node_field(entry, View::Full).clone();
+        let node = wire::node_item(entry, View::Full).clone();
         Ok(Reply::new(&api::GetNodeResponse {
             snapshot,
             node: None,
         })
-        .with([node]))
+        .with(node))
     }
 
-    /// Also serves a paged GetAvailableNodes, whose reply has the same fields.
+    fn nodes(&self, request: api::ListNodesRequest) -> Result<Reply<api::ListNodesResponse>> {
+        let filter = wire::filter(&request.filter)?;
+        let (head, items) = self.page_of_nodes("ListNodes", filter, request)?;
+        Ok(Reply::new(&head).with(items))
+    }
+
+    /// The page's nodes, and its other fields. It also serves a paged GetAvailableNodes.
     fn page_of_nodes(
         &self,
         method: &str,
         filter: Filter,
         request: api::ListNodesRequest,
-    ) -> Result<Reply> {
+    ) -> Result<(api::ListNodesResponse, Items<api::Node>)> {
         let api::ListNodesRequest {
             allow_stale,
             filter: given,
@@ -246,8 +276,8 @@ impl Info {
             .first(&matching, after, limit.saturating_add(skip + 1))
             .into_iter()
             .skip(skip);
-        let page = page::cut(ordered, limit, |entry, bytes| {
-            bytes.extend_from_slice(wire::node_field(entry, view))
+        let page = page::cut(ordered, limit, |entry, items| {
+            items.append(wire::node_item(entry, view))
         })?;
         let token = |Position { rank, name }| {
             query.token(&Cursor {
@@ -266,10 +296,10 @@ impl Info {
             next_page_token,
             total_size: matching.len() as i32,
         };
-        Ok(Reply::new(&head).with([page.items]))
+        Ok((head, page.items))
     }
 
-    fn page_of_pods(&self, request: api::ListPodsRequest) -> Result<Reply> {
+    fn page_of_pods(&self, request: api::ListPodsRequest) -> Result<Reply<api::ListPodsResponse>> {
         let [node, namespace, name, container] = [
             &request.node,
             &request.namespace,
@@ -298,10 +328,9 @@ impl Info {
             namespace: Text::new(cursor.namespace),
             name: cursor.name.into(),
         });
-        let encode = |pod: &&_, bytes: &mut _| {
-            prost::encoding::message::encode(ITEMS_FIELD, &api::Pod::from(*pod), bytes)
-        };
-        let page = page::cut(pods.select(&data.pods, after), limit, encode)?;
+        let page = page::cut(pods.select(&data.pods, after), limit, |pod, items| {
+            items.push(&api::Pod::from(*pod))
+        })?;
         let cursor = |key: &PodKey| Cursor {
             rank: 0,
             namespace: key.namespace.to_string(),
@@ -318,52 +347,60 @@ impl Info {
             next_page_token,
             total_size,
         })
-        .with([page.items]))
+        .with(page.items))
     }
 
-    fn groups(&self, request: api::ListNodeGroupsRequest) -> Result<Reply> {
+    fn groups(
+        &self,
+        request: api::ListNodeGroupsRequest,
+    ) -> Result<Reply<api::ListNodeGroupsResponse>> {
         let filter = wire::filter(&request.filter)?;
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
         let with_members = request.include_members;
-        let fields = shared(
-            &data,
-            slot::GROUPS + usize::from(with_members),
-            &request.filter,
-            || {
-                if is_absent(&request.filter) {
-                    wire::all_groups(&data, with_members)
-                } else {
-                    wire::partial_groups(query::groups_of(filter.select(&data.nodes)), with_members)
-                }
-            },
-        );
+        let replies = encoded::replies(&data);
+        let cached = if with_members {
+            &replies.groups_with_members
+        } else {
+            &replies.groups
+        };
+        let items = shared(cached, &request.filter, || {
+            if is_absent(&request.filter) {
+                wire::all_groups(&data, with_members)
+            } else {
+                wire::partial_groups(query::groups_of(filter.select(&data.nodes)), with_members)
+            }
+        });
         let way_out =
             "the reply would pass 64 MiB; set a filter, or page through ListNodes for the members";
         Ok(Reply::new(&api::ListNodeGroupsResponse {
             snapshot,
             groups: vec![],
         })
-        .with([unpaged(fields, way_out)?]))
+        .with(unpaged(items.into(), way_out)?))
     }
 
-    fn statistics(&self, request: api::GetClusterStatisticsRequest) -> Result<Reply> {
+    fn statistics(
+        &self,
+        request: api::GetClusterStatisticsRequest,
+    ) -> Result<Reply<api::GetClusterStatisticsResponse>> {
         let filter = wire::filter(&request.filter)?;
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
-        let fields = shared(&data, slot::STATISTICS, &request.filter, || {
+        let fields = shared(&encoded::replies(&data).statistics, &request.filter, || {
             let filtered = (!is_absent(&request.filter))
                 .then(|| filter.select(&data.nodes).collect::<Totals>());
-            wire::statistics(&data, filtered.as_ref().unwrap_or(&data.totals))
-                .encode_to_vec()
-                .into()
+            Fields::of(&wire::statistics(
+                &data,
+                filtered.as_ref().unwrap_or(&data.totals),
+            ))
         });
         Ok(Reply::new(&api::GetClusterStatisticsResponse {
             snapshot,
             ..Default::default()
         })
-        .with([fields]))
+        .with(fields))
     }
 
-    fn fit(&self, request: api::CheckFitRequest) -> Result<Reply> {
+    fn fit(&self, request: api::CheckFitRequest) -> Result<Reply<api::CheckFitResponse>> {
         let candidate = wire::candidate(request.candidate)?;
         let filter = wire::filter(&request.filter)?;
         let max_nodes = Some(wire::count("max_nodes", request.max_nodes)?).filter(|max| *max > 0);
@@ -388,20 +425,19 @@ fn is_absent(filter: &Option<api::NodeFilter>) -> bool {
 }
 
 /// With no filter, all callers at one revision get the same fields, so they are encoded once.
-fn shared(
-    data: &Snapshot,
-    slot: usize,
+fn shared<T: Clone>(
+    cached: &OnceLock<T>,
     filter: &Option<api::NodeFilter>,
-    encode: impl FnOnce() -> Bytes,
-) -> Bytes {
+    encode: impl FnOnce() -> T,
+) -> T {
     if is_absent(filter) {
-        data.encoded.get_or_init(slot, encode).clone()
+        cached.get_or_init(encode).clone()
     } else {
         encode()
     }
 }
 
-fn unpaged(fields: Bytes, way_out: &'static str) -> Result<Bytes> {
+fn unpaged<M>(fields: Fields<M>, way_out: &'static str) -> Result<Fields<M>> {
     if fields.len() > MAX_UNPAGED_BYTES {
         Err(Error::TooLarge(way_out))
     } else {

@@ -1,13 +1,15 @@
 //! The gRPC services: thin handlers over the context, and all that concerns the wire.
 
 mod access;
+mod codec;
+mod encoded;
 mod error;
 mod grants;
 mod info;
 mod node_admin;
 pub mod page;
 mod reader;
-pub(crate) mod reply;
+mod reply;
 mod stream;
 mod topics;
 mod unread;

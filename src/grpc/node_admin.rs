@@ -31,7 +31,7 @@ impl NodeAdminService for Admin {
     async fn update_node(
         &self,
         request: Request<api::UpdateNodeRequest>,
-    ) -> Result<Response<Reply>, Status> {
+    ) -> Result<Response<Reply<api::UpdateNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
         let written = writer
@@ -43,27 +43,27 @@ impl NodeAdminService for Admin {
         }
         let (data, snapshot) = self.read_after(&target)?;
         let node = match data.nodes.get(&written.node.name) {
-            Some(entry) if !request.dry_run => wire::node_field(entry, View::Full).clone(),
+            Some(entry) if !request.dry_run => wire::node_item(entry, View::Full).clone(),
             // Nothing was written, or the node has been deleted since.
             stored => {
                 let usage = stored.map(|entry| entry.usage.clone()).unwrap_or_default();
                 let classified =
                     ClassifiedNode::new(written.node.into(), self.reader.context.rules());
-                wire::node_field(&NodeEntry::new(classified, usage), View::Full).clone()
+                wire::node_item(&NodeEntry::new(classified, usage), View::Full).clone()
             }
         };
         Ok(Reply::new(&api::UpdateNodeResponse {
             snapshot,
             node: None,
         })
-        .with([node])
+        .with(node)
         .into())
     }
 
     async fn delete_node(
         &self,
         request: Request<api::DeleteNodeRequest>,
-    ) -> Result<Response<Reply>, Status> {
+    ) -> Result<Response<Reply<api::DeleteNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
         let before = writer

@@ -1,11 +1,13 @@
 //! Cutting pages, and the tokens that resume them. A token holds a position and no server state.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use bytes::Bytes;
 use prost::Message;
 use ring::digest;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    reply::{Items, ItemsBuilder},
+};
 use crate::model::quoted;
 
 /// Leaves room within 3 MiB for the fields around the items.
@@ -69,8 +71,8 @@ pub(super) fn sha256(parts: &[&[u8]]) -> [u8; digest::SHA256_OUTPUT_LEN] {
     std::array::from_fn(|index| digest.as_ref()[index])
 }
 
-pub(super) struct Page<T> {
-    pub items: Bytes,
+pub(super) struct Page<T, Item> {
+    pub items: Items<Item>,
     /// The last item, if more follow it.
     pub resume_after: Option<T>,
 }
@@ -83,32 +85,32 @@ pub(super) fn limit(page_size: i32) -> Result<usize> {
 }
 
 /// As many of `items` as `limit` and the size of a page allow. `encode` appends one.
-pub(super) fn cut<T>(
+pub(super) fn cut<T, Item: Message>(
     items: impl Iterator<Item = T>,
     limit: usize,
-    encode: impl Fn(&T, &mut Vec<u8>),
-) -> Result<Page<T>> {
-    let mut bytes = Vec::new();
+    encode: impl Fn(&T, &mut ItemsBuilder<Item>),
+) -> Result<Page<T, Item>> {
+    let mut encoded = ItemsBuilder::new();
     let mut last = None;
     for (index, item) in items.enumerate() {
-        let before = bytes.len();
+        let before = encoded.size();
         if index < limit {
-            encode(&item, &mut bytes);
+            encode(&item, &mut encoded);
         }
-        if index == limit || bytes.len() > MAX_ITEM_BYTES {
-            bytes.truncate(before);
+        if index == limit || encoded.size() > MAX_ITEM_BYTES {
+            encoded.truncate(before);
             let too_large = Error::TooLarge(
                 "one item is larger than a 3 MiB page; ask for a smaller view or filter it out",
             );
             return Ok(Page {
-                items: bytes.into(),
+                items: encoded.build(),
                 resume_after: Some(last.ok_or(too_large)?),
             });
         }
         last = Some(item);
     }
     Ok(Page {
-        items: bytes.into(),
+        items: encoded.build(),
         resume_after: None,
     })
 }
@@ -116,6 +118,7 @@ pub(super) fn cut<T>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{api, grpc::reply::Fields};
 
     #[test]
     fn a_token_gives_back_its_cursor_and_nothing_else_passes_for_it() {
@@ -142,15 +145,24 @@ mod tests {
 
     #[test]
     fn a_page_ends_at_its_limit_or_its_size() {
-        let page = |sizes: &[usize], limit| {
-            let page = cut(sizes.iter().enumerate(), limit, |(_, size), bytes| {
-                bytes.extend(vec![0; **size])
-            })?;
-            Result::<_>::Ok((page.items.len(), page.resume_after.map(|(index, _)| index)))
+        let page = |name_lengths: &[usize], limit| {
+            let page = cut(
+                name_lengths.iter().enumerate(),
+                limit,
+                |(_, length), items| {
+                    items.push(&api::Pod {
+                        name: "x".repeat(**length),
+                        ..Default::default()
+                    })
+                },
+            )?;
+            let fields = Fields::<api::ListPodsResponse>::from(page.items);
+            let pods = api::ListPodsResponse::decode(&fields[..]).unwrap().pods;
+            Result::<_>::Ok((pods.len(), page.resume_after.map(|(index, _)| index)))
         };
         assert_eq!(page(&[1, 1], 2).unwrap(), (2, None));
         assert_eq!(page(&[1, 1, 1], 2).unwrap(), (2, Some(1)));
-        assert_eq!(page(&[2 << 20, 1 << 20], 9).unwrap(), (2 << 20, Some(0)));
+        assert_eq!(page(&[2 << 20, 1 << 20], 9).unwrap(), (1, Some(0)));
         assert!(matches!(page(&[3 << 20], 9), Err(Error::TooLarge(_))));
     }
 }

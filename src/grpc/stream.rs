@@ -5,7 +5,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use prost::Message;
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
@@ -21,7 +20,7 @@ use super::{
     error::{Error, Result},
     page::QueryId,
     reader::{Reader, Stamp},
-    reply::Reply,
+    reply::{Fields, Reply},
 };
 use crate::{
     api,
@@ -39,40 +38,46 @@ const REQUEST_BYTES_PER_PERMIT: usize = 2 << 10;
 const SHARED_BATCHES: usize = 128;
 const SHARED_BYTES: u64 = 8 << 20;
 
-pub type Replies = BoxStream<'static, Result<Reply, Status>>;
+pub type Replies<M> = BoxStream<'static, Result<Reply<M>, Status>>;
+/// Differences, in the smallest pieces that a message can carry.
+pub type Batch<M> = Arc<[Fields<M>]>;
 
 /// What one kind of stream is about.
 pub trait Topic: Send + Sync + 'static {
     /// The part of a snapshot that the stream follows. Holding it keeps nothing else alive.
     type Part: Default + Send + Sync;
+    type Message: Message + Clone + 'static;
     const INTEREST: Interest;
 
     /// Equal for subscribers who would be sent the same.
     fn id(&self) -> QueryId;
     /// The part, and the revision in which it last changed.
     fn part(snapshot: &Snapshot) -> (Self::Part, u64);
-    /// The differences, as encoded fields of the reply.
-    fn changes(&self, old: &Self::Part, new: &Self::Part) -> Arc<[Bytes]>;
+    /// A message that carries no change.
+    fn head(snapshot: api::Snapshot, reset: bool, complete: bool) -> Self::Message;
+    fn changes(&self, old: &Self::Part, new: &Self::Part) -> Batch<Self::Message>;
 }
 
 /// Batches by topic and by the revisions that they lead from and to.
-type Batches = Cache<(QueryId, Option<u64>, u64), Arc<[Bytes]>, BatchSize>;
+type Batches<M> = Cache<(QueryId, Option<u64>, u64), Batch<M>, BatchSize>;
 
 /// A batch keeps old encodings of nodes alive, so the cache is bounded in bytes as well as in number.
 #[derive(Clone)]
 struct BatchSize;
 
-impl<Key> Weighter<Key, Arc<[Bytes]>> for BatchSize {
-    fn weight(&self, _: &Key, batch: &Arc<[Bytes]>) -> u64 {
-        (batch.iter().map(Bytes::len).sum::<usize>() as u64)
+impl<Key, M> Weighter<Key, Batch<M>> for BatchSize {
+    fn weight(&self, _: &Key, batch: &Batch<M>) -> u64 {
+        (batch.iter().map(|fields| fields.len()).sum::<usize>() as u64)
             .max(SHARED_BYTES / SHARED_BATCHES as u64)
     }
 }
 
-pub struct Streams {
+/// The open streams of one topic.
+pub struct Streams<T: Topic> {
     reader: Arc<Reader>,
+    /// Shared by all topics.
     permits: Arc<Semaphore>,
-    batches: Arc<Batches>,
+    batches: Arc<Batches<T::Message>>,
 }
 
 /// What a subscriber asked for, whatever the topic.
@@ -108,8 +113,8 @@ impl Subscription {
     }
 }
 
-impl Streams {
-    pub fn new(reader: Arc<Reader>) -> Self {
+impl<T: Topic> Streams<T> {
+    pub fn new(reader: Arc<Reader>, permits: Arc<Semaphore>) -> Self {
         // One shard, since a batch larger than its shard would not be kept.
         let mut options = OptionsBuilder::new();
         let options = options
@@ -125,12 +130,12 @@ impl Streams {
         ));
         Self {
             reader,
-            permits: Arc::new(Semaphore::new(MAX_STREAMS)),
+            permits,
             batches,
         }
     }
 
-    pub fn open<T: Topic>(&self, topic: T, subscription: Subscription) -> Result<Replies> {
+    pub fn open(&self, topic: T, subscription: Subscription) -> Result<Replies<T::Message>> {
         self.reader.read(subscription.allow_stale)?;
         let permit = self
             .permits
@@ -184,12 +189,12 @@ impl Drop for StreamPermit {
     }
 }
 
-struct Subscriber<T> {
+struct Subscriber<T: Topic> {
     topic: T,
     subscription: Subscription,
     reader: Arc<Reader>,
-    batches: Arc<Batches>,
-    out: mpsc::Sender<Reply>,
+    batches: Arc<Batches<T::Message>>,
+    out: mpsc::Sender<Reply<T::Message>>,
 }
 
 /// What the client has been told.
@@ -282,7 +287,7 @@ impl<T: Topic> Subscriber<T> {
     async fn send(
         &self,
         stamp: &Stamp,
-        fields: &[Bytes],
+        fields: &[Fields<T::Message>],
         reset: bool,
         complete: bool,
     ) -> Result<bool> {
@@ -292,21 +297,15 @@ impl<T: Topic> Subscriber<T> {
         };
         let snapshot = self.reader.describe(stamp, self.subscription.allow_stale)?;
         let stale = snapshot.stale;
-        // Both watches number these three fields alike.
-        let head = api::WatchNodesResponse {
-            snapshot: Some(snapshot),
-            reset,
-            complete,
-            ..Default::default()
-        };
-        room.map_err(|_| Error::ShuttingDown)?
-            .send(Reply::new(&head).with(fields.iter().cloned()));
+        let head = Reply::new(&T::head(snapshot, reset, complete));
+        let message = fields.iter().cloned().fold(head, Reply::with);
+        room.map_err(|_| Error::ShuttingDown)?.send(message);
         Ok(stale)
     }
 }
 
 /// Splits off as many fields as fit one message, and at least one if there is any.
-fn take_message<'a>(fields: &mut &'a [Bytes]) -> &'a [Bytes] {
+fn take_message<'a, M>(fields: &mut &'a [Fields<M>]) -> &'a [Fields<M>] {
     let mut size = 0;
     let fitting = fields.iter().take_while(|field| {
         size += field.len();

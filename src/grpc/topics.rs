@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashSet;
 use prost::Message;
 
 use super::{
     error::Result,
     page::QueryId,
-    reply::{ITEMS_FIELD, field},
-    stream::{MESSAGE_BYTES, Topic},
+    reply::{Fields, Items},
+    stream::{Batch, MESSAGE_BYTES, Topic},
     wire::{self, View},
 };
 use crate::{
@@ -39,6 +38,7 @@ impl GroupTopic {
 
 impl Topic for GroupTopic {
     type Part = Memberships;
+    type Message = api::WatchNodeGroupsResponse;
     const INTEREST: Interest = Interest::Membership;
 
     fn id(&self) -> QueryId {
@@ -49,11 +49,20 @@ impl Topic for GroupTopic {
         (snapshot.memberships.clone(), snapshot.membership_revision)
     }
 
-    fn changes(&self, old: &Memberships, new: &Memberships) -> Arc<[Bytes]> {
+    fn head(snapshot: api::Snapshot, reset: bool, complete: bool) -> Self::Message {
+        api::WatchNodeGroupsResponse {
+            snapshot: Some(snapshot),
+            reset,
+            complete,
+            ..Default::default()
+        }
+    }
+
+    fn changes(&self, old: &Memberships, new: &Memberships) -> Batch<Self::Message> {
         let wanted = |id: &Text| self.groups.is_empty() || self.groups.contains(id);
         diff::group_changes(old, new, wanted)
             .flat_map(pieces)
-            .map(|piece| field(ITEMS_FIELD, &piece))
+            .map(|piece| Items::one(&piece).into())
             .collect()
     }
 }
@@ -123,15 +132,16 @@ impl NodeTopic {
         })
     }
 
-    fn shown<'a>(&self, entry: Option<&'a Arc<NodeEntry>>) -> Option<&'a Bytes> {
+    fn shown<'a>(&self, entry: Option<&'a Arc<NodeEntry>>) -> Option<&'a Items<api::Node>> {
         entry
             .filter(|entry| self.filter.matches(entry))
-            .map(|entry| wire::node_field(entry, self.view))
+            .map(|entry| wire::node_item(entry, self.view))
     }
 }
 
 impl Topic for NodeTopic {
     type Part = Nodes;
+    type Message = api::WatchNodesResponse;
     const INTEREST: Interest = Interest::Nodes;
 
     fn id(&self) -> QueryId {
@@ -142,18 +152,23 @@ impl Topic for NodeTopic {
         (snapshot.nodes.clone(), snapshot.nodes_revision)
     }
 
-    fn changes(&self, old: &Nodes, new: &Nodes) -> Arc<[Bytes]> {
+    fn head(snapshot: api::Snapshot, reset: bool, complete: bool) -> Self::Message {
+        api::WatchNodesResponse {
+            snapshot: Some(snapshot),
+            reset,
+            complete,
+            ..Default::default()
+        }
+    }
+
+    fn changes(&self, old: &Nodes, new: &Nodes) -> Batch<Self::Message> {
         let change = |(name, old, new): (&Text, _, _)| match (self.shown(old), self.shown(new)) {
             (old, new) if old == new => None,
-            (_, Some(node)) => Some(node.clone()),
-            (_, None) => Some(
-                api::WatchNodesResponse {
-                    removed: vec![name.into()],
-                    ..Default::default()
-                }
-                .encode_to_vec()
-                .into(),
-            ),
+            (_, Some(node)) => Some(node.clone().into()),
+            (_, None) => Some(Fields::of(&api::WatchNodesResponse {
+                removed: vec![name.into()],
+                ..Default::default()
+            })),
         };
         diff::differences(old, new).filter_map(change).collect()
     }

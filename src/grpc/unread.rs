@@ -35,7 +35,10 @@ struct Chunk {
 
 impl UnreadReplies {
     /// Builds a reply once there is room for one.
-    pub async fn reply(&self, build: impl FnOnce() -> Result<Reply>) -> Result<Response<Reply>> {
+    pub async fn reply<M>(
+        &self,
+        build: impl FnOnce() -> Result<Reply<M>>,
+    ) -> Result<Response<Reply<M>>> {
         if *self.bytes.borrow() >= MAX_BYTES {
             self.bytes
                 .subscribe()

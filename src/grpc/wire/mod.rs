@@ -9,7 +9,7 @@ mod totals;
 use std::collections::BTreeMap;
 
 pub use fit::{candidate, fit, topology_key};
-pub use node::{View, member, node_field};
+pub use node::{View, member, node_item};
 pub use request::{count, edit, filter};
 pub use totals::{all_groups, partial_groups, statistics};
 

@@ -2,17 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::{free, request::enumerator, resources};
 use crate::{
     api::{self, unavailable_reason::Kind},
     context::{ClassifiedNode, NodeEntry},
-    grpc::{
-        error::Result,
-        reply::{ITEMS_FIELD, field},
-    },
+    grpc::{encoded, error::Result, reply::Items},
     model::{
         CapacityType, Condition, Inventory, Labels, Node, NodeStatus, Resources, SystemInfo,
         Unavailable, UnavailableKind,
@@ -36,15 +32,15 @@ impl View {
     }
 }
 
-/// The node as a field of a reply, encoded at most once for each view.
-pub fn node_field(entry: &NodeEntry, view: View) -> &Bytes {
-    entry.encoded.get_or_init(view as usize, || {
+/// The node as an item of a reply, encoded at most once for each view.
+pub fn node_item(entry: &NodeEntry, view: View) -> &Items<api::Node> {
+    encoded::node(entry).get(view).get_or_init(|| {
         let node = match view {
             View::Basic => basic(entry),
             View::Allocation => allocation(entry),
             View::Full => full(entry),
         };
-        field(ITEMS_FIELD, &node)
+        Items::one(&node)
     })
 }
 

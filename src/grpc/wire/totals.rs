@@ -9,43 +9,39 @@ use super::{free, member, resources};
 use crate::{
     api::{self, tenant_quota::State},
     context::{ClassifiedNode, Counts, Group, NodeEntry, Snapshot, Summary, Totals},
-    grpc::reply::{ITEMS_FIELD, put_field},
+    grpc::{
+        encoded,
+        reply::{Items, ItemsBuilder, put_field},
+    },
     model::{ResourceName, TenantQuota, Text, saturate},
 };
 
 const GROUP_ALL_FIELD: u32 = 4;
 const GROUP_AVAILABLE_FIELD: u32 = 5;
 
-/// Every group as fields of a reply. Only those that changed since they were last asked for are encoded.
-pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Bytes {
-    let mut fields = Vec::new();
+/// Every group as the items of a reply. Only those that changed since they were last asked for are encoded.
+pub fn all_groups(snapshot: &Snapshot, with_members: bool) -> Items<api::NodeGroup> {
+    let mut items = ItemsBuilder::new();
     for ((id, group), membership) in snapshot.groups.iter().zip(snapshot.memberships.values()) {
         let encode_members = || members(membership.members.values().map(|member| &*member.0));
-        let members = with_members.then(|| &membership.encoded.get_or_init(0, encode_members)[..]);
-        let totals = group.encoded.get_or_init(0, || without_members(id, group));
-        put_field(
-            ITEMS_FIELD,
-            &[totals, members.unwrap_or_default()],
-            &mut fields,
-        );
+        let members = with_members
+            .then(|| &encoded::group_members(membership).get_or_init(encode_members)[..]);
+        let totals = encoded::group_totals(group).get_or_init(|| without_members(id, group));
+        items.push_parts(&[totals, members.unwrap_or_default()]);
     }
-    fields.into()
+    items.build()
 }
 
 pub fn partial_groups<'a>(
     groups: impl Iterator<Item = (&'a Text, Group, Vec<&'a NodeEntry>)>,
     with_members: bool,
-) -> Bytes {
-    let mut fields = Vec::new();
+) -> Items<api::NodeGroup> {
+    let mut items = ItemsBuilder::new();
     for (id, group, entries) in groups {
         let members = with_members.then(|| members(entries.iter().map(|entry| &*entry.classified)));
-        put_field(
-            ITEMS_FIELD,
-            &[&without_members(id, &group), &members.unwrap_or_default()],
-            &mut fields,
-        );
+        items.push_parts(&[&without_members(id, &group), &members.unwrap_or_default()]);
     }
-    fields.into()
+    items.build()
 }
 
 fn without_members(id: &Text, group: &Group) -> Bytes {
