@@ -8,7 +8,7 @@ use prost::Message;
 
 use crate::{
     k8s::{self, Status},
-    model::{excerpt, root_cause},
+    printable::{excerpt, root_cause},
 };
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -13,7 +13,8 @@ use prost::Message;
 use super::{Api, ApiError, read_all, within};
 use crate::{
     k8s,
-    model::{Node, NodeEdit, quoted},
+    model::{Node, NodeEdit},
+    printable::quoted,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);

@@ -5,11 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::printable::quoted;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::Value;
-
-use crate::model::quoted;
 
 pub fn parse(command: Command) -> Result<ArgMatches> {
     let matches = command.clone().get_matches();

@@ -10,11 +10,10 @@ mod target;
 
 use std::process::ExitCode;
 
+use crate::printable::printable;
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{edit, fit, groups, node, nodes, pods, stats, top, watch};
-
-use crate::model::printable;
 
 /// 1 is kept for a pod that does not fit.
 const EXIT_ERROR: u8 = 2;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api,
     client::{Client, Options, Token},
-    model::{printable, root_cause},
+    printable::{printable, root_cause},
     server::Embedded,
 };
 

@@ -7,14 +7,13 @@ use std::{
     time::Duration,
 };
 
+use crate::printable::{printable, root_cause};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::Interceptor,
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
-
-use crate::model::{printable, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use tokio::time::Instant;
 use tonic::Status;
 
-use crate::{api, query::diff::differences};
+use crate::{api, map_diff::differences};
 
 /// The server speaks every 10 s.
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(15);

@@ -9,10 +9,7 @@ use internment::ArcIntern;
 use itertools::Itertools;
 
 use super::*;
-use crate::{
-    model::*,
-    query::diff::{differences, group_changes},
-};
+use crate::{map_diff::differences, model::*, query::diff::group_changes};
 
 fn amounts(cpu_millis: i128, gpus: i128, pods: i128) -> Resources {
     [

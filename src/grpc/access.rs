@@ -9,7 +9,7 @@ use super::{
     grants::Grants,
     page::sha256,
 };
-use crate::model::{quoted, selector::is_dns_subdomain};
+use crate::{model::selector::is_dns_subdomain, printable::quoted};
 
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 

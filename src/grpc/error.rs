@@ -8,7 +8,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 use crate::{
     apiserver::{ApiError, write::WriteError},
     k8s::FieldError,
-    model::{excerpt, quoted},
+    printable::{excerpt, quoted},
 };
 
 /// Clients refuse a reply whose headers pass 8 KiB, and the message is in them twice.

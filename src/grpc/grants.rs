@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     apiserver::{Api, ApiError, review, within},
-    model::{Kind, quoted},
+    model::Kind,
+    printable::quoted,
 };
 
 const MAX_ENTRIES: usize = 40_000;

@@ -16,7 +16,8 @@ use crate::{
     api,
     apiserver::write::{NodeWriter, Target, Versioned},
     context::{ClassifiedNode, NodeEntry, Snapshot, State},
-    model::{quoted, selector::is_dns_subdomain},
+    model::selector::is_dns_subdomain,
+    printable::quoted,
 };
 
 const WATCH_TIMEOUT: Duration = Duration::from_secs(15);

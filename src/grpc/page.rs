@@ -8,7 +8,7 @@ use super::{
     error::{Error, Result},
     reply::{Items, ItemsBuilder},
 };
-use crate::model::quoted;
+use crate::printable::quoted;
 
 /// Leaves room within 3 MiB for the fields around the items.
 const MAX_ITEM_BYTES: usize = (3 << 20) - (16 << 10);

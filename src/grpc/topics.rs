@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{self, node_group_change::Kind},
     context::{Interest, Memberships, NodeEntry, Nodes, Snapshot},
+    map_diff::differences,
     model::Text,
     query::{
         Filter,
@@ -170,6 +171,6 @@ impl Topic for NodeTopic {
                 ..Default::default()
             })),
         };
-        diff::differences(old, new).filter_map(change).collect()
+        differences(old, new).filter_map(change).collect()
     }
 }

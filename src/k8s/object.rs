@@ -5,7 +5,10 @@ use std::error::Error;
 use prost::Message;
 
 use super::{Conversion, Node, Pod};
-use crate::model::{self, Kind, Object, Phase, PodKey, Text};
+use crate::{
+    model::{self, Kind, Object, Phase, PodKey, Text},
+    printable::{excerpt, quoted},
+};
 
 pub struct Decoded {
     /// Marked unreadable if there is a `problem`, and `None` if it does not even have a name.
@@ -83,8 +86,8 @@ fn salvage(kind: Kind, bytes: &[u8], error: &dyn Error) -> Decoded {
     } = identity.metadata;
     let problem = Some(format!(
         "{}: {}",
-        model::quoted(&name),
-        model::excerpt(&error.to_string(), 300)
+        quoted(&name),
+        excerpt(&error.to_string(), 300)
     ));
     let object = (!name.is_empty()).then(|| match kind {
         Kind::Node => model::Node {

@@ -32,5 +32,5 @@ pub use resources::{ResourceName, Resources, Sign, saturate};
 pub use rules::{Classification, Rules, Unavailable, UnavailableKind};
 pub use selector::Selector;
 pub use taint::{Effect, Taint, Toleration};
-pub use text::{Text, acts_on_terminal, excerpt, printable, quoted, root_cause};
+pub use text::Text;
 pub use version::KubeVersion;

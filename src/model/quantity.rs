@@ -2,9 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::printable::quoted;
 use smallvec::SmallVec;
-
-use super::quoted;
 
 /// An amount in thousandths, which is as fine as the API server stores resources.
 /// Parsing rounds away from zero and clamps to ±`i64::MAX` units, so sums cannot overflow.

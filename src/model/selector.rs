@@ -4,7 +4,8 @@ use std::{iter::Peekable, vec};
 
 use foldhash::HashSet;
 
-use super::{Labels, Text, quoted};
+use super::{Labels, Text};
+use crate::printable::quoted;
 
 const MAX_REQUIREMENTS: usize = 256;
 const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '>', '<'];

@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 
-use super::{Text, quoted};
+use super::Text;
+use crate::printable::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Effect {

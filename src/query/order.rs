@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use crate::{
     context::NodeEntry,
-    model::{ResourceName, quoted, saturate},
+    model::{ResourceName, saturate},
+    printable::quoted,
 };
 
 /// Ties go by name, and descending is the exact reverse of ascending.

@@ -18,7 +18,8 @@ use crate::{
         self, Conversion,
         dump::{self, Document, Item},
     },
-    model::{Change, KubeVersion, Object, TenantQuota, quoted},
+    model::{Change, KubeVersion, Object, TenantQuota},
+    printable::quoted,
 };
 
 const HOW_TO_DUMP: &str = "make the dump with `kubectl get nodes,pods -A -o json`";

@@ -11,7 +11,7 @@ use crate::{
         render::{Resource, plural},
         target::Session,
     },
-    model::printable,
+    printable::printable,
 };
 
 #[derive(clap::Args)]

@@ -12,7 +12,8 @@ use crate::{
         render::{self, Output},
         target::{ServerArgs, Session},
     },
-    model::{Effect, quoted},
+    model::Effect,
+    printable::quoted,
 };
 
 /// How often to read a node again when it changes between the check for --overwrite and the write.

@@ -15,7 +15,7 @@ use crate::{
         target::{Session, Target},
     },
     client::{Difference, Group, Mirror, Picture},
-    model::printable,
+    printable::printable,
 };
 
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use serde::{
 use serde_json::Value;
 
 use super::Format;
-use crate::{api, model::acts_on_terminal};
+use crate::{api, printable::acts_on_terminal};
 
 static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(api::FILE_DESCRIPTOR_SET).expect("the build wrote valid descriptors")

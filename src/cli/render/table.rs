@@ -2,10 +2,9 @@
 
 use std::{borrow::Cow, fmt::Write, iter};
 
+use crate::printable::printable;
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
-
-use crate::model::printable;
 
 const GAP: usize = 2;
 /// One long entry in the last column wraps, and does not cost every row a column.

@@ -6,9 +6,8 @@ use crate::{
     api,
     grpc::error::{Error, Result},
     k8s::manifest::label_key,
-    model::{
-        Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, quoted, selector::Target,
-    },
+    model::{Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, selector::Target},
+    printable::quoted,
     query::Filter,
 };
 

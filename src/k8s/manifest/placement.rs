@@ -8,9 +8,10 @@ use super::{FieldError, join};
 use crate::{
     k8s::meta::nullable,
     model::{
-        self, AffinityTerm, Candidate, Effect, Selector, Text, quoted,
+        self, AffinityTerm, Candidate, Effect, Selector, Text,
         selector::{Requirement, Test, is_label_key},
     },
+    printable::quoted,
 };
 
 const TERMS: &str =

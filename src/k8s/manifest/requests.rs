@@ -10,8 +10,8 @@ use crate::{
     model::{
         KubeVersion, Quantity, ResourceList, ResourceName, Resources,
         accounting::{self, Demand, Stages},
-        excerpt, quoted,
     },
+    printable::{excerpt, quoted},
 };
 
 pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, FieldError> {

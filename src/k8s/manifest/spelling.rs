@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{FieldError, entries, join, locate::Template};
-use crate::model::excerpt;
+use crate::printable::excerpt;
 
 const POD_SPEC: &str = "activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy \
     enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname \

@@ -13,7 +13,8 @@ use crate::{
     apiserver::ApiError,
     k8s::{self, Status, WatchEvent},
     metrics::METRICS,
-    model::{Change, quoted},
+    model::Change,
+    printable::quoted,
 };
 
 const OVERRUN: Duration = Duration::from_secs(5);

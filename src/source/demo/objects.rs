@@ -245,7 +245,7 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
             Phase::Pending
         },
         priority: 1000 * rng.i32(0..3),
-        managed: managed && job % 4 != 0,
+        managed: managed && !job.is_multiple_of(4),
         terminating: bound && rng.u8(..50) == 0,
         requests: ArcIntern::new(requests(1)),
         limits: container.limits.clone(),
