@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod data;
+mod error;
 mod filter;
 mod render;
 mod serve;
@@ -14,6 +15,7 @@ use crate::printable::printable;
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{edit, fit, groups, node, nodes, pods, stats, top, watch};
+use error::describe;
 
 /// 1 is kept for a pod that does not fit.
 const EXIT_ERROR: u8 = 2;
@@ -113,46 +115,4 @@ async fn dispatch(command: Command, given: &ArgMatches) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The server names its request's fields, which a person at the command line has never seen.
-fn in_terms_of_flags(message: &str) -> String {
-    let flags = [
-        ("set allow_stale", "pass --allow-stale"),
-        (
-            "in the header `authorization: Bearer TOKEN`",
-            "with --token, --token-file or NODEINFO_TOKEN",
-        ),
-        ("filter.label_selector:", "--selector:"),
-        ("filter.annotation_selector:", "--annotation-selector:"),
-        ("order_by:", "--sort-by:"),
-        (", with an optional ` desc`", ""),
-        ("topology_key:", "--by:"),
-        ("add_taints: ", ""),
-        ("remove_taints: ", ""),
-    ];
-    flags
-        .into_iter()
-        .fold(message.into(), |message, (field, flag)| {
-            message.replacen(field, flag, 1)
-        })
-}
-
-/// The chain of causes on one line, each said once.
-fn describe(error: &anyhow::Error) -> String {
-    let mut line = String::new();
-    for cause in error.chain() {
-        let text = match cause.downcast_ref::<tonic::Status>() {
-            Some(status) => in_terms_of_flags(status.message()),
-            None => cause.to_string(),
-        };
-        if !line.contains(&text) {
-            line = if line.is_empty() {
-                text
-            } else {
-                format!("{line}: {text}")
-            };
-        }
-    }
-    line
 }

@@ -131,9 +131,7 @@ impl ServerArgs {
         let address = address.map_or(DEFAULT_SERVER, String::as_str);
         match Client::connect_with(address, options).await {
             Ok(client) => Ok(Session::new(client, Some(address.into()))),
-            Err(error) if error.to_string().contains("InvalidContentType") => {
-                bail!("{address} does not speak TLS")
-            }
+
             Err(error) => bail!("{error}{hint}"),
         }
     }

@@ -1,13 +1,15 @@
 //! Reaching a server: addresses, TLS and bearer tokens.
 
 use std::{
-    fs,
+    error::Error,
+    fs, io, iter,
     net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use crate::printable::{printable, root_cause};
+use tokio_rustls::rustls::{self, InvalidMessage};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -44,7 +46,40 @@ pub enum Token {
 #[error("cannot connect to {}: {cause}", printable(.address))]
 pub struct ConnectError {
     address: String,
-    cause: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("it does not speak TLS")]
+    NotTls,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Cause {
+    fn of(error: &(dyn Error + 'static)) -> Self {
+        let is_not_tls = |cause: &(dyn Error + 'static)| {
+            let inner = cause.downcast_ref().and_then(io::Error::get_ref);
+            matches!(
+                inner.and_then(|inner| inner.downcast_ref()),
+                Some(rustls::Error::InvalidMessage(
+                    InvalidMessage::InvalidContentType
+                ))
+            )
+        };
+        if iter::successors(Some(error), |error| (*error).source()).any(is_not_tls) {
+            Self::NotTls
+        } else {
+            Self::Other(root_cause(error))
+        }
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(text: &str) -> Self {
+        Self::Other(text.into())
+    }
 }
 
 pub(super) async fn channel(address: &str, options: &Options) -> Result<Channel, ConnectError> {
@@ -56,14 +91,16 @@ pub(super) async fn channel(address: &str, options: &Options) -> Result<Channel,
         .unwrap_or((if wants_tls { "https" } else { "http" }, address));
     let url = format!("{scheme}://{host}");
     let connect = async {
-        let endpoint = Endpoint::from_shared(url.clone()).map_err(|error| root_cause(&error))?;
+        let endpoint = Endpoint::from_shared(url.clone()).map_err(|error| Cause::of(&error))?;
         let endpoint = match scheme {
             "https" => endpoint
-                .tls_config(tls(options)?)
-                .map_err(|error| root_cause(&error))?,
+                .tls_config(tls(options).map_err(Cause::Other)?)
+                .map_err(|error| Cause::of(&error))?,
             "http" if wants_tls => return Err("TLS options need an https address".into()),
             "http" if options.token.is_some() && url != address && !is_loopback(&endpoint) => {
-                return Err("the token would be sent in plaintext; start the address with https://, or with http:// to allow it".into());
+                let problem = "the token would be sent in plaintext; start the address with https://, \
+                               or with http:// to allow it";
+                return Err(problem.into());
             }
             "http" => endpoint,
             _ => {
@@ -79,7 +116,7 @@ pub(super) async fn channel(address: &str, options: &Options) -> Result<Channel,
             .connect_timeout(CONNECT_TIMEOUT)
             .connect()
             .await
-            .map_err(|error| root_cause(&error))
+            .map_err(|error| Cause::of(&error))
     };
     connect.await.map_err(|cause| ConnectError {
         address: url.clone(),

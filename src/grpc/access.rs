@@ -116,7 +116,7 @@ impl Token {
                 digest: sha256(&[text.as_bytes()]),
             })
         };
-        parse().ok_or_else(missing_token)
+        parse().ok_or(Error::NoToken)
     }
 
     pub fn expose(&self) -> &str {
@@ -125,14 +125,8 @@ impl Token {
 
     pub fn header(&self) -> Result<HeaderValue> {
         let mut value =
-            HeaderValue::try_from(format!("Bearer {}", self.text)).map_err(|_| missing_token())?;
+            HeaderValue::try_from(format!("Bearer {}", self.text)).map_err(|_| Error::NoToken)?;
         value.set_sensitive(true);
         Ok(value)
     }
-}
-
-fn missing_token() -> Error {
-    Error::Unauthenticated(
-        "send a Kubernetes token in the header `authorization: Bearer TOKEN`".into(),
-    )
 }

@@ -1,6 +1,6 @@
 //! Every way in which a call fails, and the one place that picks its code.
 
-use std::fmt::Display;
+use std::{collections::HashMap, fmt::Display};
 
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -11,15 +11,19 @@ use crate::{
     printable::{excerpt, quoted},
 };
 
-/// Clients refuse a reply whose headers pass 8 KiB, and the message is in them twice.
-const MAX_MESSAGE_BYTES: usize = 1000;
+/// Clients refuse a reply whose headers pass 8 KiB, and the message is in them three times.
+const MAX_MESSAGE_BYTES: usize = 800;
+const MAX_FIELD_BYTES: usize = 200;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
-    Invalid(String),
+    #[error("{field}: {problem}")]
+    Invalid { field: String, problem: String },
+    /// The API server found a write invalid, and its message says where.
+    #[error(transparent)]
+    WriteInvalid(ApiError),
     #[error("no node has the name {}", quoted(.0))]
     UnknownNode(String),
     #[error("not synced yet: {0}")]
@@ -38,6 +42,8 @@ pub enum Error {
     TooManyStreams(usize),
     #[error("the stream was not read for {0} s; call again for the current state")]
     TooSlow(u64),
+    #[error("send a Kubernetes token in the header `authorization: Bearer TOKEN`")]
+    NoToken,
     #[error("{0}")]
     Unauthenticated(String),
     #[error("{0}")]
@@ -58,7 +64,10 @@ pub enum Error {
 
 impl Error {
     pub fn invalid(field: impl Display, problem: impl Display) -> Self {
-        Self::Invalid(format!("{field}: {problem}"))
+        Self::Invalid {
+            field: field.to_string(),
+            problem: problem.to_string(),
+        }
     }
 
     pub fn from_write(error: WriteError, node: &str) -> Self {
@@ -68,7 +77,7 @@ impl Error {
             WriteError::Writing(error) => (error, true),
         };
         match error.code() {
-            Some(400 | 413 | 422) => Self::Invalid(error.to_string()),
+            Some(400 | 413 | 422) => Self::WriteInvalid(error),
             Some(401) => Self::Unauthenticated(
                 "the API server refused the token; if it has audiences, a write needs the API server's audience among them".into(),
             ),
@@ -80,9 +89,23 @@ impl Error {
         }
     }
 
+    /// What a program needs to put the error in words of its own.
+    fn metadata(&self) -> Vec<(&'static str, String)> {
+        match self {
+            Self::TooStale { seconds, cause } => vec![
+                ("age_seconds", seconds.to_string()),
+                ("cause", excerpt(cause, MAX_MESSAGE_BYTES)),
+            ],
+            Self::NoToken => vec![("missing_header", "authorization".into())],
+            _ => Vec::new(),
+        }
+    }
+
     fn code_and_reason(&self) -> (Code, &'static str) {
         match self {
-            Self::Invalid(_) => (Code::InvalidArgument, "INVALID_REQUEST"),
+            Self::Invalid { .. } | Self::WriteInvalid(_) => {
+                (Code::InvalidArgument, "INVALID_REQUEST")
+            }
             Self::UnknownNode(_) => (Code::NotFound, "NODE_NOT_FOUND"),
             Self::NotSynced(_) => (Code::Unavailable, "NOT_SYNCED"),
             Self::TooStale { .. } => (Code::Unavailable, "TOO_STALE"),
@@ -90,7 +113,7 @@ impl Error {
             Self::TooLarge(_) => (Code::ResourceExhausted, "REPLY_TOO_LARGE"),
             Self::TooManyStreams(_) => (Code::ResourceExhausted, "TOO_MANY_STREAMS"),
             Self::TooSlow(_) => (Code::ResourceExhausted, "SLOW_SUBSCRIBER"),
-            Self::Unauthenticated(_) => (Code::Unauthenticated, "UNAUTHENTICATED"),
+            Self::NoToken | Self::Unauthenticated(_) => (Code::Unauthenticated, "UNAUTHENTICATED"),
             Self::Forbidden(_) => (Code::PermissionDenied, "FORBIDDEN"),
             Self::NoReview(_) => (Code::Unavailable, "REVIEW_UNAVAILABLE"),
             Self::WritesOff => (Code::FailedPrecondition, "WRITES_DISABLED"),
@@ -104,14 +127,25 @@ impl Error {
 
 impl From<FieldError> for Error {
     fn from(error: FieldError) -> Self {
-        Self::Invalid(error.to_string())
+        Self::invalid(error.path, error.problem)
     }
 }
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let (code, reason) = error.code_and_reason();
-        let details = ErrorDetails::with_error_info(reason, "nodeinfo", []);
+        let metadata = error
+            .metadata()
+            .into_iter()
+            .map(|(key, value)| (key.into(), value));
+        let mut details =
+            ErrorDetails::with_error_info(reason, "nodeinfo", HashMap::from_iter(metadata));
+        if let Error::Invalid { field, problem } = &error {
+            details.add_bad_request_violation(
+                excerpt(field, MAX_FIELD_BYTES),
+                excerpt(problem, MAX_MESSAGE_BYTES),
+            );
+        }
         Self::with_error_details(
             code,
             excerpt(&error.to_string(), MAX_MESSAGE_BYTES),

@@ -36,26 +36,29 @@ pub struct Position<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{} is not name, create_time, allocatable.R, requested.R, free.R or request_fraction.R (for a resource R such \
-     as cpu, memory or nvidia.com/gpu), with an optional ` desc`",
-    quoted(.0)
-)]
-pub struct UnknownOrder(String);
+pub enum OrderError {
+    #[error(
+        "{} is not name, create_time, allocatable.R, requested.R, free.R or request_fraction.R \
+         (for a resource R such as cpu, memory or nvidia.com/gpu)",
+        quoted(.0)
+    )]
+    UnknownKey(String),
+    #[error("{} is not one key with an optional ` desc`", quoted(.0))]
+    Malformed(String),
+}
 
 impl FromStr for Order {
-    type Err = UnknownOrder;
+    type Err = OrderError;
 
-    fn from_str(text: &str) -> Result<Self, UnknownOrder> {
-        let order = match text.split_whitespace().take(3).collect_vec()[..] {
-            [] => Some((Key::Name, false)),
-            [key] | [key, "asc"] => Key::parse(key).zip(Some(false)),
-            [key, "desc"] => Key::parse(key).zip(Some(true)),
-            _ => None,
+    fn from_str(text: &str) -> Result<Self, OrderError> {
+        let (key, descending) = match text.split_whitespace().take(3).collect_vec()[..] {
+            [] => return Ok(Self::default()),
+            [key] | [key, "asc"] => (key, false),
+            [key, "desc"] => (key, true),
+            _ => return Err(OrderError::Malformed(text.into())),
         };
-        order
-            .map(|(key, descending)| Self { key, descending })
-            .ok_or_else(|| UnknownOrder(text.into()))
+        let key = Key::parse(key).ok_or_else(|| OrderError::UnknownKey(key.into()))?;
+        Ok(Self { key, descending })
     }
 }
 

@@ -561,6 +561,11 @@ async fn a_bad_request_is_refused_with_its_field_and_value() {
             (Code::InvalidArgument, "INVALID_REQUEST")
         );
         assert!(error.message().starts_with(expected), "{error}");
+        let details = tonic_types::StatusExt::get_details_bad_request(&error).unwrap();
+        assert_eq!(
+            details.field_violations[0].field,
+            expected.split_once(':').unwrap().0
+        );
     }
     let unknown = server.try_node("c").await.unwrap_err();
     assert_eq!(

@@ -48,6 +48,9 @@ async fn a_replaced_certificate_is_loaded_and_a_bad_one_is_logged_and_passed_ove
     .await;
     let established = call(&server, &old, None).await.unwrap();
     assert!(server.cli("nodes").await.err.contains("does it expect TLS"));
+    let plain = Server::start("--demo").await;
+    let refusal = plain.cli("nodes --tls-server-name=localhost").await.err;
+    assert!(refusal.contains("it does not speak TLS"), "{refusal}");
 
     new.issue_until(2020, &folder.join("expired"));
     for (version, cause) in [("v2", "as the key of"), ("expired", "has expired")] {
