@@ -24,6 +24,7 @@ mod cli;
 mod context;
 mod grpc;
 mod k8s;
+mod kinds;
 mod map_diff;
 mod metrics;
 mod model;
@@ -32,6 +33,9 @@ mod query;
 mod server;
 mod source;
 
+/// The age at which data is stale though nothing has failed. The server and the client's mirrors both go by it.
+const STALE_AFTER: std::time::Duration = std::time::Duration::from_secs(25);
+
 /// For this package's own binary, benchmarks and fuzz targets. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
@@ -39,10 +43,11 @@ pub mod internal {
         cli::main,
         context::{Origin, Writer},
         grpc::page::QueryId,
-        k8s::{Conversion, decode, manifest::parse as parse_manifest},
-        model::{Kind, Quantity, Rules, Selector, selector::Target},
+        k8s::{Conversion, Encoding, manifest::parse as parse_manifest},
+        kinds::{Kind, decode},
+        model::{Quantity, Rules, Selector, selector::Target},
         source::{
-            cluster::framing::{ListDecoder, WatchDecoder},
+            cluster::framing::{JsonListDecoder, JsonWatchDecoder, ListDecoder, WatchDecoder},
             demo::{Demo, Shape},
         },
     };

@@ -7,7 +7,7 @@ use prometheus::{
     exponential_buckets, histogram_opts, opts,
 };
 
-use crate::model::Kind;
+use crate::kinds::Kind;
 
 pub static METRICS: LazyLock<Metrics> =
     LazyLock::new(|| Metrics::new().expect("the metric names are valid"));

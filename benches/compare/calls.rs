@@ -89,6 +89,7 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
                 filter,
                 include_members,
                 allow_stale: false,
+                ..Default::default()
             },
             move |reply: api::ListNodeGroupsResponse| {
                 is_all(
@@ -111,6 +112,7 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
         let request = api::GetClusterStatisticsRequest {
             filter,
             allow_stale: false,
+            ..Default::default()
         };
         timed(
             name,
@@ -151,6 +153,7 @@ pub fn all(nodes: u32, node: &str) -> Vec<Timed> {
             api::GetNodeRequest {
                 name: node.into(),
                 allow_stale: false,
+                ..Default::default()
             },
             move |reply: api::GetNodeResponse| reply.node.unwrap().name == name,
         ),

@@ -2,10 +2,14 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tonic::{Request, client::Grpc, transport::Endpoint};
-use tonic_prost::ProstCodec;
 
-use crate::{Plan, support::objects::merged};
+use crate::{
+    Plan,
+    support::{
+        etcd::{Etcd, Put},
+        objects::merged,
+    },
+};
 
 pub const TOLERATED: &str = "example.com/highmem,nvidia.com/gpu,example.com/spot";
 const TIME: &str = "2026-11-02T08:15:00Z";
@@ -46,11 +50,7 @@ struct Generator {
 
 /// Writes the cluster straight into etcd, which is many times faster than the API. The API server must be down.
 pub async fn load(etcd_url: &str, nodes: u32) -> Truth {
-    let mut etcd = Grpc::new(
-        Endpoint::from_shared(etcd_url.to_owned())
-            .unwrap()
-            .connect_lazy(),
-    );
+    let mut etcd = Etcd::new(etcd_url);
     let mut generator = Generator {
         rng: Rng::with_seed(1),
         nodes,
@@ -61,48 +61,9 @@ pub async fn load(etcd_url: &str, nodes: u32) -> Truth {
         .map(|index| generator.put(index))
         .peekable();
     while puts.peek().is_some() {
-        let transaction = Transaction {
-            success: puts
-                .by_ref()
-                .take(100)
-                .map(|put| Operation { put })
-                .collect(),
-        };
-        crate::support::until("etcd", async || {
-            let path = "/etcdserverpb.KV/Txn".try_into().unwrap();
-            etcd.ready().await.is_ok()
-                && etcd
-                    .unary::<_, (), _>(
-                        Request::new(transaction.clone()),
-                        path,
-                        ProstCodec::default(),
-                    )
-                    .await
-                    .is_ok()
-        })
-        .await;
+        etcd.put(puts.by_ref().take(100)).await;
     }
     generator.truth
-}
-
-#[derive(Clone, prost::Message)]
-struct Transaction {
-    #[prost(message, repeated, tag = "2")]
-    success: Vec<Operation>,
-}
-
-#[derive(Clone, prost::Message)]
-struct Operation {
-    #[prost(message, required, tag = "2")]
-    put: Put,
-}
-
-#[derive(Clone, prost::Message)]
-struct Put {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "2")]
-    value: String,
 }
 
 impl Generator {

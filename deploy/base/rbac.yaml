@@ -12,10 +12,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
-  # Without this, a cluster that lacks the resource answers "forbidden" and not "not installed".
-  - apiGroups: [gems.kubegems.io]
-    resources: [tenantresourcequotas]
-    verbs: [list]
+  # The optional kinds. The server runs without any of these, and its statistics say which it lacks.
+  - {apiGroups: [gems.kubegems.io], resources: [tenantresourcequotas], verbs: [list, watch]}
   # These two are for --auth token.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

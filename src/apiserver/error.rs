@@ -1,13 +1,13 @@
 //! How a request to the API server fails, in words that are safe to log and to pass on.
 
-use std::{error::Error, io, time::Duration};
+use std::{error::Error, fmt::Display, io, time::Duration};
 
 use bytes::Bytes;
 use http::{header, response::Parts};
-use prost::Message;
+use hyper_util::client::legacy;
 
 use crate::{
-    k8s::{self, Status},
+    k8s::{DecodeError, Encoding, Status},
     printable::{excerpt, root_cause},
 };
 
@@ -21,6 +21,10 @@ pub enum ApiError {
     },
     #[error("the connection to the API server failed: {0}")]
     Transport(String),
+    #[error("cannot connect to the API server: {0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Credentials(String),
     #[error("the API server did not answer within {} s", .0.as_secs())]
     Silent(Duration),
     #[error("the API server's reply is malformed: {0}")]
@@ -34,6 +38,11 @@ impl ApiError {
         } else {
             None
         }
+    }
+
+    /// Whether the API server has yet to reach the resource version that was asked for.
+    pub fn is_version_too_large(&self) -> bool {
+        matches!(self, Self::Status { code: 504, message, .. } if message.contains("Too large resource version"))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -56,6 +65,10 @@ impl ApiError {
         }
     }
 
+    pub(super) fn credentials(error: impl Display) -> Self {
+        Self::Credentials(format!("{error:#}"))
+    }
+
     pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
         Self::Transport(root_cause(error))
     }
@@ -69,6 +82,22 @@ impl From<Status> for ApiError {
             message: excerpt(&status.message, 400),
             retry_after: None,
         }
+    }
+}
+
+impl From<legacy::Error> for ApiError {
+    fn from(error: legacy::Error) -> Self {
+        if error.is_connect() {
+            Self::Unreachable(root_cause(&error))
+        } else {
+            Self::transport(&error)
+        }
+    }
+}
+
+impl From<DecodeError> for ApiError {
+    fn from(error: DecodeError) -> Self {
+        Self::Malformed(error.to_string())
     }
 }
 
@@ -92,8 +121,10 @@ impl From<kube::core::request::Error> for ApiError {
 
 /// The message of a `Status` in either encoding, or else the start of whatever a proxy sent.
 pub(super) fn describe(body: Bytes) -> String {
-    let protobuf = || Status::decode(k8s::unwrap_envelope(body.clone())?).ok();
-    match protobuf().or_else(|| serde_json::from_slice(&body).ok()) {
+    let status = [Encoding::Protobuf, Encoding::Json]
+        .into_iter()
+        .find_map(|encoding| encoding.decode_wrapped::<Status>(body.clone()).ok());
+    match status.filter(|status| !status.message.is_empty()) {
         Some(status) => excerpt(&status.message, 400),
         None => excerpt(String::from_utf8_lossy(&body).trim(), 160),
     }

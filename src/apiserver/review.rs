@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Api, ApiError};
-use crate::model::Kind;
+use crate::kinds::Kind;
 
 /// The token's user, if the API server accepts the token for `audience`.
 pub async fn authenticate(

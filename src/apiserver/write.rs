@@ -8,11 +8,10 @@ use kube::{
     api::{DeleteParams, GetParams, Patch, PatchParams, Preconditions},
     core::Request,
 };
-use prost::Message;
 
-use super::{Api, ApiError, read_all, within};
+use super::{Api, ApiError, Cluster, read_all, within};
 use crate::{
-    k8s,
+    k8s::{self, Encoding},
     model::{Node, NodeEdit},
     printable::quoted,
 };
@@ -53,18 +52,14 @@ pub struct NodeWriter {
 }
 
 impl NodeWriter {
-    pub fn new(mut config: kube::Config) -> anyhow::Result<Self> {
+    pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
         anyhow::ensure!(
-            config.cluster_url.scheme_str() == Some("https"),
-            "--allow-writes needs an https API server: {} would show callers' tokens, and a local proxy would \
-             add rights of its own",
-            config.cluster_url
+            cluster.uses_tls(),
+            "--allow-writes needs an https API server: plain HTTP to {cluster} would show callers' \
+             tokens, and a local proxy would add rights of its own"
         );
-        // Tokens, client certificates, exec plugins and impersonation are all in these two.
-        config.auth_info = Default::default();
-        config.headers.clear();
         Ok(Self {
-            api: Api::new(config)?,
+            api: Api::new(cluster.without_credentials()),
             nodes: Request::new("/api/v1/nodes"),
         })
     }
@@ -142,7 +137,8 @@ impl NodeWriter {
         target: &Target<'_>,
         request: http::Request<Vec<u8>>,
     ) -> Result<Versioned, ApiError> {
-        let reply = k8s::Node::decode(self.call(target, request).await?)?;
+        let (encoding, body) = self.call(target, request).await?;
+        let reply: k8s::Node = encoding.decode_wrapped(body)?;
         let node = reply
             .to_model()
             .map_err(|error| ApiError::Malformed(error.to_string()))?;
@@ -156,15 +152,15 @@ impl NodeWriter {
         &self,
         target: &Target<'_>,
         mut request: http::Request<Vec<u8>>,
-    ) -> Result<bytes::Bytes, ApiError> {
+    ) -> Result<(Encoding, bytes::Bytes), ApiError> {
         request
             .headers_mut()
             .insert(header::AUTHORIZATION, target.authorization.clone());
-        let body = within(TIMEOUT, async {
-            read_all(self.api.protobuf(request).await?).await
+        within(TIMEOUT, async {
+            let reply = self.api.objects(request).await?;
+            Ok((reply.encoding, read_all(reply.body).await?))
         })
-        .await?;
-        k8s::unwrap_envelope(body).ok_or_else(|| ApiError::Malformed("no protobuf envelope".into()))
+        .await
     }
 }
 

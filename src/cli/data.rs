@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{ArgMatches, builder::BoolishValueParser, parser::ValueSource, value_parser};
 use itertools::Itertools;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
+    apiserver::{Cluster, kubeconfig},
     model::{Rules, Text, selector::is_label_key},
     server::Data,
     source::{Source, demo, file::Files},
@@ -181,26 +181,15 @@ impl SourceArgs {
                 seed: self.demo_seed,
                 pod_changes_per_second: self.demo_rate,
             }),
-            Choice::Cluster | Choice::Server => {
-                Source::Cluster(Box::new(self.kube_config(context).await?))
-            }
+            Choice::Cluster | Choice::Server => Source::Cluster(self.cluster(context).await?),
         })
     }
 
-    async fn kube_config(&self, context: Option<&String>) -> Result<kube::Config> {
-        let options = KubeConfigOptions {
-            context: context.cloned(),
-            ..Default::default()
-        };
-        Ok(match &self.kubeconfig {
-            Some(path) => {
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            None if context.is_some() => kube::Config::from_kubeconfig(&options).await?,
-            None => kube::Config::infer().await.context(
-                "found no cluster; name one with --kubeconfig, read a dump with --from-file, or try --demo",
-            )?,
-        })
+    async fn cluster(&self, context: Option<&String>) -> Result<Cluster> {
+        let cluster = kubeconfig::load(self.kubeconfig.as_deref(), context.map(String::as_str))?;
+        // Credentials that cannot work at all are an error now, and not a server that is never ready.
+        cluster.authorize().await?;
+        Ok(cluster)
     }
 }
 

@@ -1,10 +1,6 @@
 //! Keeping a local copy of a stream's state through disconnections and restarts.
 
-use std::{
-    convert::Infallible,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{Stream, TryStreamExt};
@@ -15,11 +11,11 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Response, Status};
 
-use super::picture::{Items, Picture, SILENCE_LIMIT};
+use super::{
+    lag::Lag,
+    picture::{Items, Picture, SILENCE_LIMIT},
+};
 use crate::api;
-
-/// The longest that a fresh server goes between confirmations.
-const MAX_LAG: Duration = Duration::from_secs(20);
 
 /// A copy of nodes or groups that a background task keeps current until the last clone is dropped.
 ///
@@ -137,9 +133,9 @@ async fn follow<T: Clone, U: Update<T>>(
             reset,
             complete,
         } = update.framing();
-        snapshot
-            .iter()
-            .try_for_each(|snapshot| lag.check(snapshot))?;
+        let age = snapshot
+            .as_ref()
+            .map_or(Ok(Duration::ZERO), |snapshot| lag.age_on_arrival(snapshot))?;
         if reset {
             draft.clear();
         }
@@ -150,40 +146,8 @@ async fn follow<T: Clone, U: Update<T>>(
                 snapshot,
                 error: None,
                 heard: Instant::now(),
+                age_when_heard: age,
             });
-        }
-    }
-}
-
-/// Tells messages that sat in a buffer, behind a slow link or a paused process, from current ones. It compares how
-/// far each side's clock has moved, so the two need not agree.
-#[derive(Default)]
-struct Lag {
-    /// When the first fresh message arrived, and its `confirm_time`.
-    first: Option<(Instant, SystemTime)>,
-}
-
-impl Lag {
-    fn check(&mut self, snapshot: &api::Snapshot) -> Result<(), Status> {
-        let advances = !snapshot.stale && snapshot.source() != api::Source::File;
-        let Some(Ok(confirmed)) = snapshot
-            .confirm_time
-            .filter(|_| advances)
-            .map(SystemTime::try_from)
-        else {
-            return Ok(());
-        };
-        let (arrived, first) = *self.first.get_or_insert((Instant::now(), confirmed));
-        let lag = arrived
-            .elapsed()
-            .saturating_sub(confirmed.duration_since(first).unwrap_or_default());
-        if lag > MAX_LAG {
-            Err(Status::unavailable(format!(
-                "messages are arriving {} s late",
-                lag.as_secs()
-            )))
-        } else {
-            Ok(())
         }
     }
 }
@@ -259,6 +223,42 @@ mod tests {
         assert_eq!(
             mirror.changed().await.stale_cause(),
             Some("messages are arriving 27 s late")
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_picture_goes_stale_at_the_same_age_as_on_the_server() {
+        let aged = |confirmed, age| {
+            let snapshot = api::Snapshot {
+                confirm_time: Some(prost_types::Timestamp {
+                    seconds: confirmed,
+                    nanos: 0,
+                }),
+                age: Some(prost_types::Duration {
+                    seconds: age,
+                    nanos: 0,
+                }),
+                ..Default::default()
+            };
+            Ok(api::WatchNodesResponse {
+                snapshot: Some(snapshot),
+                ..message("a", false, true)
+            })
+        };
+        let mut mirror = Mirror::spawn(move || async move {
+            let heartbeats = stream::iter([0, 11, 22])
+                .then(move |age| sleep(Duration::from_secs(11)).map(move |()| aged(100, age)));
+            Ok(Response::new(heartbeats.chain(stream::pending()).boxed()))
+        });
+        for _ in 0..3 {
+            assert!(!mirror.changed().await.is_stale());
+        }
+        sleep(Duration::from_millis(2900)).await;
+        assert!(!mirror.picture().is_stale());
+        sleep(Duration::from_millis(100)).await;
+        assert_eq!(
+            mirror.picture().stale_cause(),
+            Some("the last confirmation is too old")
         );
     }
 

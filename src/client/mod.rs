@@ -2,6 +2,7 @@
 
 mod connect;
 mod groups;
+mod lag;
 mod mirror;
 mod picture;
 

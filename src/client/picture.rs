@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use tokio::time::Instant;
 use tonic::Status;
 
-use crate::{api, map_diff::differences};
+use crate::{STALE_AFTER, api, map_diff::differences};
 
 /// The server speaks every 10 s.
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
@@ -20,6 +20,7 @@ pub struct Picture<T> {
     pub(super) snapshot: Option<api::Snapshot>,
     pub(super) error: Option<Status>,
     pub(super) heard: Instant,
+    pub(super) age_when_heard: Duration,
 }
 
 /// An item that was added, changed or removed.
@@ -50,7 +51,8 @@ impl<T> Picture<T> {
         self.error.as_ref()
     }
 
-    /// Whether the cluster may have changed unseen. A picture that is kept for 15 s becomes stale.
+    /// Whether the cluster may have changed unseen. A picture that is kept becomes stale when the server would call its
+    /// data so, and after 15 s at the latest.
     pub fn is_stale(&self) -> bool {
         self.stale_cause().is_some()
     }
@@ -60,9 +62,11 @@ impl<T> Picture<T> {
             (Some(error), _) => Some(error.message()),
             (None, None) => Some("nothing has been received yet"),
             (None, Some(snapshot)) if snapshot.stale => Some(&snapshot.stale_cause),
-            (None, Some(_)) => {
-                (self.heard.elapsed() > SILENCE_LIMIT).then_some("the last heartbeat is too old")
+            (None, Some(_)) if self.heard.elapsed() > SILENCE_LIMIT => {
+                Some("the last heartbeat is too old")
             }
+            (None, Some(_)) => (self.age_when_heard + self.heard.elapsed() >= STALE_AFTER)
+                .then_some("the last confirmation is too old"),
         }
     }
 
@@ -82,6 +86,7 @@ impl<T> Default for Picture<T> {
             snapshot: None,
             error: None,
             heard: Instant::now(),
+            age_when_heard: Duration::ZERO,
         }
     }
 }

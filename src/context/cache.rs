@@ -4,9 +4,10 @@ use std::{mem, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{ClassifiedNode, NodeEntry, Snapshot, Usage};
-use crate::model::{
-    Kind, KubeVersion, Node, Object, Phase, Pod, PodKey, Rules, Sign, TenantQuota, Text,
+use super::{ClassifiedNode, NodeEntry, Objects, Snapshot, Usage};
+use crate::{
+    kinds::{ByKind, Kind, Object, OptionalObject},
+    model::{KubeVersion, Node, ObjectKey, Phase, Pod, Rules, Sign, Text},
 };
 
 pub struct Cache {
@@ -20,7 +21,9 @@ pub struct Cache {
     /// Lists that are still arriving. Nothing in them is served until they finish.
     staged_nodes: Vec<Arc<Node>>,
     staged_pods: Vec<Arc<Pod>>,
-    nameless: [usize; Kind::ALL.len()],
+    staged_optional: ByKind<Vec<OptionalObject>>,
+    /// Nodes and pods in the last list that had not even a name.
+    nameless: ByKind<usize>,
 }
 
 /// All that is known under one node name. Pods may arrive before their node and outlive it.
@@ -54,6 +57,7 @@ impl Cache {
             dirty: Vec::new(),
             staged_nodes: Vec::new(),
             staged_pods: Vec::new(),
+            staged_optional: Default::default(),
             nameless: Default::default(),
         }
     }
@@ -62,12 +66,15 @@ impl Cache {
         match object {
             Object::Node(node) => self.apply_node(node),
             Object::Pod(pod) => self.apply_pod(pod),
+            Object::Optional(object) if self.draft.objects.holds(&object) => {}
+            Object::Optional(object) => self.objects_mut().insert(*object),
         }
     }
 
     pub fn delete(&mut self, object: &Object) {
         match object {
             Object::Node(node) => self.delete_node(&node.name),
+            Object::Optional(object) => self.objects_mut().remove(object),
             Object::Pod(pod) => {
                 // Another uid means that the stored pod has already replaced the deleted one.
                 if self
@@ -86,6 +93,7 @@ impl Cache {
         match kind {
             Kind::Node => self.staged_nodes = Vec::new(),
             Kind::Pod => self.staged_pods = Vec::new(),
+            optional => self.staged_optional[optional as usize] = Vec::new(),
         }
     }
 
@@ -104,6 +112,7 @@ impl Cache {
             Object::Pod(pod) => self
                 .staged_pods
                 .push(shared(pod.clone(), self.draft.pods.get(&pod.key))),
+            Object::Optional(object) => self.staged_optional[object.kind as usize].push(*object),
         }
     }
 
@@ -111,6 +120,7 @@ impl Cache {
         match kind {
             Kind::Node => self.replace_nodes(),
             Kind::Pod => self.replace_pods(nameless),
+            optional => return self.replace_optional(optional, nameless),
         }
         let before = mem::replace(&mut self.nameless[kind as usize], nameless);
         self.draft.unreadable_objects += nameless as i64 - before as i64;
@@ -121,10 +131,10 @@ impl Cache {
         self.changed |= mem::replace(&mut self.draft.version, version) != version;
     }
 
-    pub fn set_quota(&mut self, quota: TenantQuota) {
-        let quota = Some(Arc::new(quota));
-        self.changed |= self.draft.quota != quota;
-        self.draft.quota = quota;
+    /// Drops every object of the kind.
+    pub fn clear(&mut self, kind: Kind) {
+        self.start_list(kind);
+        self.finish_list(kind, 0);
     }
 
     /// A new revision if anything served has changed, and otherwise the last one.
@@ -159,6 +169,11 @@ impl Cache {
             .expect("a dirty node exists")
     }
 
+    fn objects_mut(&mut self) -> &mut Objects {
+        self.changed = true;
+        Arc::make_mut(&mut self.draft.objects)
+    }
+
     fn apply_node(&mut self, node: Arc<Node>) {
         if self.node(&node.name) != Some(&node) {
             let classified = ClassifiedNode::new(node.clone(), &self.rules);
@@ -188,7 +203,7 @@ impl Cache {
         }
     }
 
-    fn delete_pod(&mut self, key: &PodKey) {
+    fn delete_pod(&mut self, key: &ObjectKey) {
         if let Some(old) = self.draft.pods.remove(key) {
             self.count_pod(Sign::Minus, &old);
         }
@@ -201,6 +216,11 @@ impl Cache {
             Some(node) => self.state_mut(node).count_pod(sign, pod),
             None => self.draft.pending.add(sign, pod),
         }
+    }
+
+    fn replace_optional(&mut self, kind: Kind, nameless: usize) {
+        let listed = mem::take(&mut self.staged_optional[kind as usize]);
+        self.changed |= Arc::make_mut(&mut self.draft.objects).replace(kind, listed, nameless);
     }
 
     fn replace_nodes(&mut self) {
@@ -224,7 +244,7 @@ impl Cache {
             let gone = self
                 .draft
                 .pods
-                .starting_at(PodKey::default())
+                .starting_at(ObjectKey::default())
                 .filter(|pod| !keys.contains(&pod.key));
             gone.cloned()
                 .collect::<Vec<_>>()

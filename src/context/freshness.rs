@@ -2,10 +2,14 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::{Kind, Moment};
+use super::{Moment, Progress};
+use crate::{
+    STALE_AFTER,
+    kinds::{ByKind, Kind},
+};
 
-/// Each kind is confirmed or fails within 20 s. This catches a source that does neither.
-const SILENCE_LIMIT: Duration = Duration::from_secs(25);
+/// Optional kinds are confirmed less often, and so count as current for longer.
+pub const OPTIONAL_STALE_AFTER: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
@@ -17,14 +21,34 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Freshness {
     pub origin: Origin,
-    by_kind: [KindFreshness; Kind::ALL.len()],
+    by_kind: ByKind<KindFreshness>,
 }
 
 #[derive(Clone, Debug, Default)]
 struct KindFreshness {
     listed: bool,
     confirmed: Option<Moment>,
-    failure: Option<String>,
+    /// What has gone wrong since then.
+    setback: Option<Setback>,
+}
+
+#[derive(Clone, Debug)]
+enum Setback {
+    Delayed(String),
+    Failed(String),
+    NotInstalled,
+    Forbidden,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum KindState {
+    /// It has not been listed and confirmed yet.
+    Syncing,
+    Current,
+    NotInstalled,
+    Forbidden,
+    /// Following it has failed, or it was last confirmed too long ago.
+    Failing(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,85 +67,138 @@ impl Freshness {
         }
     }
 
-    /// How far the data can be trusted at `now`, or why there is none yet.
+    /// How far nodes and pods can be trusted at `now`, or why there are none yet.
     pub fn assess(&self, now: Instant) -> Result<Assessment, String> {
-        let not_synced = |what: &str| {
-            self.failure()
-                .unwrap_or_else(|| format!("still listing {what}"))
-        };
-        if let Some(kind) = Kind::ALL
+        if let Some(kind) = Kind::REQUIRED
             .into_iter()
-            .find(|kind| !self.by_kind[*kind as usize].listed)
+            .find(|kind| !self.is_synced(*kind))
         {
-            return Err(not_synced(kind.plural()));
+            return Err(self.failure().unwrap_or_else(|| self.why_not_synced(kind)));
         }
-        let never_stale = |confirmed| {
-            Ok(Assessment {
-                confirmed,
-                age: Duration::ZERO,
-                stale: None,
-            })
+        let oldest = Kind::REQUIRED
+            .into_iter()
+            .filter_map(|kind| self.of(kind).confirmed)
+            .min();
+        let (confirmed, age) = match (oldest, self.origin) {
+            (Some(moment), _) => (moment.time, now.saturating_duration_since(moment.instant)),
+            (None, Origin::File { modified }) => (modified, Duration::ZERO),
+            (None, _) => (SystemTime::now(), Duration::ZERO),
         };
-        match self.origin {
-            Origin::File { modified } => never_stale(modified),
-            Origin::Demo => never_stale(SystemTime::now()),
-            Origin::Cluster => {
-                let oldest = self
-                    .by_kind
-                    .iter()
-                    .map(|kind_freshness| kind_freshness.confirmed)
-                    .min()
-                    .flatten();
-                let oldest = oldest.ok_or_else(|| not_synced("the cluster"))?;
-                let age = now.saturating_duration_since(oldest.instant);
-                let silence = || {
-                    (age >= SILENCE_LIMIT)
-                        .then(|| format!("no sign of life for {} s", age.as_secs()))
-                };
-                Ok(Assessment {
-                    confirmed: oldest.time,
-                    age,
-                    stale: self.failure().or_else(silence),
-                })
-            }
-        }
-    }
-
-    /// The first kind that is failing, and why.
-    pub fn failure(&self) -> Option<String> {
-        let mut kinds = Kind::ALL.into_iter().zip(&self.by_kind);
-        kinds.find_map(|(kind, kind_freshness)| {
-            Some(format!(
-                "following {}: {}",
-                kind.plural(),
-                kind_freshness.failure.as_ref()?
-            ))
+        let too_old = || {
+            Kind::REQUIRED
+                .into_iter()
+                .find_map(|kind| self.too_old(kind, now))
+        };
+        Ok(Assessment {
+            confirmed,
+            age,
+            stale: self.failure().or_else(too_old),
         })
     }
 
+    pub fn state(&self, kind: Kind, now: Instant) -> KindState {
+        match &self.of(kind).setback {
+            Some(Setback::NotInstalled) => KindState::NotInstalled,
+            Some(Setback::Forbidden) => KindState::Forbidden,
+            Some(Setback::Failed(cause)) => KindState::Failing(cause.clone()),
+            _ if !self.is_synced(kind) => KindState::Syncing,
+            _ => self
+                .too_old(kind, now)
+                .map_or(KindState::Current, KindState::Failing),
+        }
+    }
+
+    /// The first required kind that is failing, and why.
+    pub fn failure(&self) -> Option<String> {
+        Kind::REQUIRED
+            .into_iter()
+            .find_map(|kind| match &self.of(kind).setback {
+                Some(Setback::Failed(cause)) => {
+                    Some(format!("following {}: {cause}", kind.plural()))
+                }
+                _ => None,
+            })
+    }
+
     pub(super) fn is_failing(&self, kind: Kind) -> bool {
-        self.by_kind[kind as usize].failure.is_some()
+        matches!(self.of(kind).setback, Some(Setback::Failed(_)))
     }
 
     pub(super) fn mark_listed(&mut self, kind: Kind) {
         self.by_kind[kind as usize].listed = true;
     }
 
-    pub(super) fn confirm(&mut self, kind: Kind, moment: Moment) {
-        let kind_freshness = &mut self.by_kind[kind as usize];
-        kind_freshness.confirmed = Some(moment);
-        kind_freshness.failure = None;
+    pub(super) fn note(&mut self, kind: Kind, progress: Progress) {
+        let freshness = &mut self.by_kind[kind as usize];
+        let absent = |setback| KindFreshness {
+            setback: Some(setback),
+            ..KindFreshness::default()
+        };
+        match progress {
+            Progress::Reached(_) => {}
+            Progress::Confirmed(moment) => {
+                freshness.confirmed = Some(moment);
+                freshness.setback = None;
+            }
+            Progress::Delayed(cause) => {
+                if matches!(freshness.setback, None | Some(Setback::Delayed(_))) {
+                    freshness.setback = Some(Setback::Delayed(cause));
+                }
+            }
+            Progress::Failed(cause) => freshness.setback = Some(Setback::Failed(cause)),
+            Progress::NotInstalled => *freshness = absent(Setback::NotInstalled),
+            Progress::Forbidden => *freshness = absent(Setback::Forbidden),
+        }
     }
 
-    pub(super) fn fail(&mut self, kind: Kind, cause: String) {
-        self.by_kind[kind as usize].failure = Some(cause);
+    fn of(&self, kind: Kind) -> &KindFreshness {
+        &self.by_kind[kind as usize]
+    }
+
+    /// A dump or the demo is the whole truth, and needs no confirming.
+    fn is_synced(&self, kind: Kind) -> bool {
+        self.of(kind).listed
+            && (self.of(kind).confirmed.is_some() || self.origin != Origin::Cluster)
+    }
+
+    fn why_not_synced(&self, kind: Kind) -> String {
+        let doing = if self.of(kind).listed {
+            "confirming"
+        } else {
+            "listing"
+        };
+        format!("still {doing} {}{}", kind.plural(), self.delay(kind))
+    }
+
+    fn too_old(&self, kind: Kind, now: Instant) -> Option<String> {
+        let age = now.saturating_duration_since(self.of(kind).confirmed?.instant);
+        let limit = if kind.is_required() {
+            STALE_AFTER
+        } else {
+            OPTIONAL_STALE_AFTER
+        };
+        (age >= limit).then(|| {
+            format!(
+                "{} have not been confirmed for {} s{}",
+                kind.plural(),
+                age.as_secs(),
+                self.delay(kind)
+            )
+        })
+    }
+
+    fn delay(&self, kind: Kind) -> String {
+        match &self.of(kind).setback {
+            Some(Setback::Delayed(cause)) => format!(": {cause}"),
+            _ => String::new(),
+        }
     }
 }
 
 impl Assessment {
     /// How long until time alone makes the data stale, or older than `max_age`.
     pub fn holds_for(&self, max_age: Duration) -> Option<Duration> {
-        [SILENCE_LIMIT, max_age]
+        [STALE_AFTER, max_age]
             .into_iter()
             .filter_map(|limit| limit.checked_sub(self.age))
             .filter(|rest| !rest.is_zero())

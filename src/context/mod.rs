@@ -3,9 +3,11 @@
 
 mod attachment;
 mod cache;
+mod change;
 mod entry;
 mod freshness;
 mod group;
+mod objects;
 mod pods;
 mod snapshot;
 mod totals;
@@ -16,9 +18,11 @@ use std::sync::Arc;
 
 pub use attachment::Attachment;
 pub use cache::Cache;
+pub use change::{Change, Moment, Progress};
 pub use entry::{ClassifiedNode, NodeEntry};
-pub use freshness::{Assessment, Freshness, Origin};
+pub use freshness::{Assessment, Freshness, KindState, Origin};
 pub use group::{Group, Member, Membership};
+pub use objects::Objects;
 pub use pods::Pods;
 pub use snapshot::{Memberships, Nodes, Snapshot};
 use tokio::sync::watch;
@@ -26,21 +30,24 @@ pub use totals::{Counts, Summary, Totals};
 pub use usage::{Pending, Usage};
 pub use writer::Writer;
 
-use crate::model::{Kind, Rules};
+use crate::{
+    kinds::{ByKind, Kind},
+    model::Rules,
+};
 
 /// The data, and how far to trust it.
 #[derive(Clone, Debug)]
 pub struct State {
     pub snapshot: Arc<Snapshot>,
     pub freshness: Arc<Freshness>,
-    nodes_seen_up_to: u64,
+    reached: ByKind<u64>,
 }
 
 impl State {
-    /// Whether the snapshot has every node change up to a resource version. While nodes cannot be followed that is
-    /// unknown, since etcd may have been restored and be giving out the same versions again.
-    pub fn has_nodes_up_to(&self, version: u64) -> bool {
-        self.nodes_seen_up_to >= version && !self.freshness.is_failing(Kind::Node)
+    /// Whether the snapshot has every change to a kind up to a resource version. While the kind cannot be followed that
+    /// is unknown, since etcd may have been restored and be giving out the same versions again.
+    pub fn has_reached(&self, kind: Kind, version: u64) -> bool {
+        self.reached[kind as usize] >= version && !self.freshness.is_failing(kind)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{borrow::Borrow, cmp::Ordering, sync::Arc};
 
 use imbl::{OrdSet, shared_ptr::DefaultSharedPtr};
 
-use crate::model::{Pod, PodKey, Text};
+use crate::model::{ObjectKey, Pod, Text};
 
 type ByNode =
     imbl::GenericHashMap<Text, Arc<Vec<Arc<Pod>>>, foldhash::fast::RandomState, DefaultSharedPtr>;
@@ -20,13 +20,13 @@ impl Pods {
         self.by_key.len()
     }
 
-    pub fn get(&self, key: &PodKey) -> Option<&Arc<Pod>> {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<Pod>> {
         self.by_key.get(key).map(|pod| &pod.0)
     }
 
     /// The pods from `start` on, in order.
-    pub fn starting_at(&self, start: PodKey) -> impl Iterator<Item = &Arc<Pod>> {
-        self.by_key.range::<_, PodKey>(start..).map(|pod| &pod.0)
+    pub fn starting_at(&self, start: ObjectKey) -> impl Iterator<Item = &Arc<Pod>> {
+        self.by_key.range::<_, ObjectKey>(start..).map(|pod| &pod.0)
     }
 
     /// The pods bound to `node`, whether or not it exists, in no order.
@@ -39,7 +39,7 @@ impl Pods {
         self.by_key.insert(ByKey(pod)).map(|old| old.0)
     }
 
-    pub(super) fn remove(&mut self, key: &PodKey) -> Option<Arc<Pod>> {
+    pub(super) fn remove(&mut self, key: &ObjectKey) -> Option<Arc<Pod>> {
         self.by_key.remove(key).map(|old| old.0)
     }
 
@@ -56,8 +56,8 @@ impl Pods {
 #[derive(Clone, Debug)]
 struct ByKey(Arc<Pod>);
 
-impl Borrow<PodKey> for ByKey {
-    fn borrow(&self) -> &PodKey {
+impl Borrow<ObjectKey> for ByKey {
+    fn borrow(&self) -> &ObjectKey {
         &self.0.key
     }
 }

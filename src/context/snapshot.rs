@@ -1,11 +1,17 @@
 //! One revision of the cluster. Its maps are persistent, so the next revision copies only what changed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use imbl::OrdMap;
 
-use super::{Attachment, Group, Member, Membership, NodeEntry, Pending, Pods, Totals};
-use crate::model::{KubeVersion, Sign, TenantQuota, Text};
+use super::{
+    Attachment, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects, Pending, Pods,
+    Totals,
+};
+use crate::{
+    kinds::Kind,
+    model::{KubeVersion, Sign, Text},
+};
 
 pub type Nodes = OrdMap<Text, Arc<NodeEntry>>;
 pub type Memberships = OrdMap<Text, Arc<Membership>>;
@@ -24,8 +30,7 @@ pub struct Snapshot {
     pub totals: Totals,
     pub pods: Pods,
     pub pending: Pending,
-    /// `None` until the source has tried to read it.
-    pub quota: Option<Arc<TenantQuota>>,
+    pub objects: Arc<Objects>,
     pub version: KubeVersion,
     pub unreadable_objects: i64,
     /// Always empty in the writer's draft, which no reader sees.
@@ -33,6 +38,16 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// An optional kind is of no use while some of it is unknown. Nodes and pods each say so for themselves.
+    pub fn state_of(&self, kind: Kind, freshness: &Freshness, now: Instant) -> KindState {
+        match (freshness.state(kind, now), self.objects.unreadable(kind)) {
+            (KindState::Current, count @ 1..) => {
+                KindState::Failing(format!("{count} of them cannot be decoded"))
+            }
+            (state, _) => state,
+        }
+    }
+
     /// Brings all that is derived from one node up to date with it.
     pub(super) fn replace_entry(
         &mut self,

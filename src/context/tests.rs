@@ -9,7 +9,12 @@ use internment::ArcIntern;
 use itertools::Itertools;
 
 use super::*;
-use crate::{map_diff::differences, model::*, query::diff::group_changes};
+use crate::{
+    kinds::{Kind, Object},
+    map_diff::differences,
+    model::*,
+    query::diff::group_changes,
+};
 
 fn amounts(cpu_millis: i128, gpus: i128, pods: i128) -> Resources {
     [
@@ -36,7 +41,7 @@ fn node(name: &str) -> Node {
 }
 
 fn pod(name: &str, node: &str, cpu_millis: i128) -> Pod {
-    let key = PodKey {
+    let key = ObjectKey {
         namespace: "default".into(),
         name: name.into(),
     };
@@ -78,18 +83,24 @@ fn a_version_from_before_a_restore_vouches_for_no_write_after_it() {
     let (mut writer, context) = context();
     let mut has_5_after = |changes: Vec<Change>| {
         writer.apply(changes);
-        context.state().has_nodes_up_to(5)
+        context.state().has_reached(Kind::Node, 5)
     };
-    assert!(has_5_after(vec![Change::NodesSeenUpTo(9)]));
-    assert!(!has_5_after(vec![Change::Failed(
+    assert!(has_5_after(vec![Change::Progress(
         Kind::Node,
-        "restored".into()
+        Progress::Reached(9)
+    )]));
+    assert!(!has_5_after(vec![Change::Progress(
+        Kind::Node,
+        Progress::Failed("restored".into())
     )]));
     assert!(!has_5_after(vec![
-        Change::NodesSeenUpTo(4),
-        Change::Confirmed(Kind::Node, Moment::now())
+        Change::Progress(Kind::Node, Progress::Reached(4)),
+        Change::Progress(Kind::Node, Progress::Confirmed(Moment::now()))
     ]));
-    assert!(has_5_after(vec![Change::NodesSeenUpTo(5)]));
+    assert!(has_5_after(vec![Change::Progress(
+        Kind::Node,
+        Progress::Reached(5)
+    )]));
 }
 
 #[test]
@@ -181,7 +192,7 @@ fn a_list_that_does_not_finish_changes_nothing() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names(), ["old"]);
-    writer.apply(crate::source::full_list([node("new").into()]));
+    writer.apply(crate::source::full_list([node("new").into()], &[]));
     assert_eq!(names(), ["new"]);
 }
 
@@ -236,7 +247,7 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
     let start = Moment::now();
     let second = Duration::from_secs(1);
     let assessment = |at: Instant| context.state().freshness.assess(at);
-    writer.apply(Kind::ALL.map(|kind| Change::Confirmed(kind, start)));
+    writer.apply(Kind::REQUIRED.map(|kind| Change::Progress(kind, Progress::Confirmed(start))));
     writer.apply([Change::ListFinished {
         kind: Kind::Node,
         nameless: 0,
@@ -251,7 +262,7 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
         kind: Kind::Pod,
         nameless: 0,
     }]);
-    writer.apply([Change::Confirmed(Kind::Pod, later)]);
+    writer.apply([Change::Progress(Kind::Pod, Progress::Confirmed(later))]);
     assert_eq!(
         assessment(later.instant),
         Ok(Assessment {
@@ -267,7 +278,7 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
             .is_some()
     );
 
-    writer.apply([Change::Failed(Kind::Pod, "no".into())]);
+    writer.apply([Change::Progress(Kind::Pod, Progress::Failed("no".into()))]);
     assert_eq!(
         assessment(later.instant).unwrap().stale.unwrap(),
         "following pods: no"
@@ -278,7 +289,7 @@ fn the_kind_confirmed_longest_ago_decides_freshness() {
 #[derive(Default)]
 struct Truth {
     nodes: BTreeMap<Text, Node>,
-    pods: BTreeMap<PodKey, Pod>,
+    pods: BTreeMap<ObjectKey, Pod>,
 }
 
 impl Truth {
@@ -338,7 +349,7 @@ impl Truth {
     fn relist(&self) -> Vec<Change> {
         let nodes = self.nodes.values().cloned().map(Object::from);
         let pods = self.pods.values().cloned().map(Object::from);
-        crate::source::full_list(nodes.chain(pods)).collect()
+        crate::source::full_list(nodes.chain(pods), &[]).collect()
     }
 
     fn entries(&self) -> Vec<NodeEntry> {
@@ -379,7 +390,7 @@ fn assert_equals_recomputation(snapshot: &Snapshot, truth: &Truth) -> Groups {
     assert!(
         snapshot
             .pods
-            .starting_at(PodKey::default())
+            .starting_at(ObjectKey::default())
             .map(|pod| &**pod)
             .eq(truth.pods.values())
     );

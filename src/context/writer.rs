@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::sync::{mpsc, watch};
 
-use super::{Cache, Context, Freshness, Origin, State};
-use crate::model::{Change, Rules};
+use super::{Cache, Change, Context, Freshness, Origin, Progress, State};
+use crate::{kinds::Kind, model::Rules};
 
 pub struct Writer {
     cache: Cache,
@@ -22,7 +22,7 @@ impl Writer {
         let next = State {
             snapshot: cache.publish(),
             freshness,
-            nodes_seen_up_to: 0,
+            reached: Default::default(),
         };
         let (published, state) = watch::channel(next.clone());
         let by_interest = [(); 4].map(watch::Sender::new);
@@ -63,14 +63,22 @@ impl Writer {
                     self.cache.finish_list(kind, nameless);
                     self.freshness().mark_listed(kind);
                 }
-                Change::Confirmed(kind, moment) => self.freshness().confirm(kind, moment),
-                Change::Failed(kind, cause) => self.freshness().fail(kind, cause),
-                Change::NodesSeenUpTo(version) => self.next.nodes_seen_up_to = version,
+                Change::Progress(kind, progress) => self.note(kind, progress),
                 Change::Version(version) => self.cache.set_version(version),
-                Change::Quota(quota) => self.cache.set_quota(quota),
             }
         }
         self.publish();
+    }
+
+    fn note(&mut self, kind: Kind, progress: Progress) {
+        match progress {
+            Progress::Reached(version) => self.next.reached[kind as usize] = version,
+            Progress::NotInstalled | Progress::Forbidden => {
+                self.cache.clear(kind);
+                self.freshness().note(kind, progress);
+            }
+            _ => self.freshness().note(kind, progress),
+        }
     }
 
     fn freshness(&mut self) -> &mut Freshness {

@@ -22,6 +22,7 @@ pub struct SharedReplies {
     pub available_nodes: ByView<Fields<api::GetAvailableNodesResponse>>,
     pub groups: OnceLock<Items<api::NodeGroup>>,
     pub groups_with_members: OnceLock<Items<api::NodeGroup>>,
+    pub tenant_quota: OnceLock<api::TenantQuota>,
     pub statistics: OnceLock<Fields<api::GetClusterStatisticsResponse>>,
 }
 

@@ -32,6 +32,8 @@ pub enum Error {
         "the data was last confirmed {seconds} s ago; set allow_stale to read it anyway. Cause: {cause}"
     )]
     TooStale { seconds: u64, cause: String },
+    #[error("the data does not include the writes in `after`: {0}")]
+    NotCaughtUp(&'static str),
     #[error("the server is shutting down")]
     ShuttingDown,
     #[error("{0}")]
@@ -109,6 +111,7 @@ impl Error {
             Self::UnknownNode(_) => (Code::NotFound, "NODE_NOT_FOUND"),
             Self::NotSynced(_) => (Code::Unavailable, "NOT_SYNCED"),
             Self::TooStale { .. } => (Code::Unavailable, "TOO_STALE"),
+            Self::NotCaughtUp(_) => (Code::Unavailable, "NOT_CAUGHT_UP"),
             Self::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
             Self::TooLarge(_) => (Code::ResourceExhausted, "REPLY_TOO_LARGE"),
             Self::TooManyStreams(_) => (Code::ResourceExhausted, "TOO_MANY_STREAMS"),

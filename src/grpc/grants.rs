@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     apiserver::{Api, ApiError, review, within},
-    model::Kind,
+    kinds::Kind,
     printable::quoted,
 };
 

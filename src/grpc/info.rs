@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api,
     context::Totals,
-    model::{PodKey, Text},
+    model::{ObjectKey, Text},
     query::{self, Filter, Order, PodQuery, Position, fit},
 };
 
@@ -49,6 +49,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::GetAvailableNodesRequest>,
     ) -> Answer<api::GetAvailableNodesResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self
             .unread
             .reply(|| self.available_nodes(request.into_inner()))
@@ -59,6 +60,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::GetNodeRequest>,
     ) -> Answer<api::GetNodeResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self.node(request.into_inner())?.into())
     }
 
@@ -66,6 +68,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::ListNodesRequest>,
     ) -> Answer<api::ListNodesResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self
             .unread
             .reply(|| self.nodes(request.into_inner()))
@@ -76,6 +79,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::ListNodeGroupsRequest>,
     ) -> Answer<api::ListNodeGroupsResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self
             .unread
             .reply(|| self.groups(request.into_inner()))
@@ -92,6 +96,7 @@ impl NodeInfoService for Info {
                 Right::list_pods(&request.get_ref().namespace)?,
             )
             .await?;
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self
             .unread
             .reply(|| self.page_of_pods(request.into_inner()))
@@ -102,6 +107,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::GetClusterStatisticsRequest>,
     ) -> Answer<api::GetClusterStatisticsResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self.statistics(request.into_inner())?.into())
     }
 
@@ -109,6 +115,7 @@ impl NodeInfoService for Info {
         &self,
         request: Request<api::CheckFitRequest>,
     ) -> Answer<api::CheckFitResponse> {
+        self.reader.catch_up(&request.get_ref().after).await?;
         Ok(self.fit(request.into_inner())?.into())
     }
 
@@ -161,6 +168,7 @@ impl Info {
             view,
             page_size,
             page_token,
+            after: _,
         } = request;
         let filter = wire::filter(&given)?;
         if filter.available == Some(false) {
@@ -250,6 +258,7 @@ impl Info {
             page_token,
             order_by,
             skip,
+            after: _,
         } = request;
         let order: Order = order_by
             .parse()
@@ -318,20 +327,21 @@ impl Info {
             allow_stale: false,
             page_size: 0,
             page_token: String::new(),
+            after: None,
             ..request
         };
         let query = QueryId::new("ListPods", &query);
         let after = query.cursor(&request.page_token)?;
 
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
-        let after = after.map(|cursor| PodKey {
+        let after = after.map(|cursor| ObjectKey {
             namespace: Text::new(cursor.namespace),
             name: cursor.name.into(),
         });
         let page = page::cut(pods.select(&data.pods, after), limit, |pod, items| {
             items.push(&api::Pod::from(*pod))
         })?;
-        let cursor = |key: &PodKey| Cursor {
+        let cursor = |key: &ObjectKey| Cursor {
             rank: 0,
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
@@ -384,7 +394,13 @@ impl Info {
         request: api::GetClusterStatisticsRequest,
     ) -> Result<Reply<api::GetClusterStatisticsResponse>> {
         let filter = wire::filter(&request.filter)?;
-        let (data, snapshot) = self.reader.read(request.allow_stale)?;
+        let (data, stamp) = self.reader.read_stamped();
+        let head = api::GetClusterStatisticsResponse {
+            snapshot: Some(self.reader.describe(&stamp, request.allow_stale)?),
+            tenant_quota: Some(wire::tenant_quota(&data, &stamp.freshness)),
+            kinds: wire::followed_kinds(&data, &stamp.freshness),
+            ..Default::default()
+        };
         let fields = shared(&encoded::replies(&data).statistics, &request.filter, || {
             let filtered = (!is_absent(&request.filter))
                 .then(|| filter.select(&data.nodes).collect::<Totals>());
@@ -393,11 +409,7 @@ impl Info {
                 filtered.as_ref().unwrap_or(&data.totals),
             ))
         });
-        Ok(Reply::new(&api::GetClusterStatisticsResponse {
-            snapshot,
-            ..Default::default()
-        })
-        .with(fields))
+        Ok(Reply::new(&head).with(fields))
     }
 
     fn fit(&self, request: api::CheckFitRequest) -> Result<Reply<api::CheckFitResponse>> {

@@ -16,6 +16,7 @@ use crate::{
     api,
     apiserver::write::{NodeWriter, Target, Versioned},
     context::{ClassifiedNode, NodeEntry, Snapshot, State},
+    kinds::Kind,
     model::selector::is_dns_subdomain,
     printable::quoted,
 };
@@ -35,6 +36,7 @@ impl NodeAdminService for Admin {
     ) -> Result<Response<Reply<api::UpdateNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
+        self.reader.catch_up(&request.after).await?;
         let written = writer
             .update(&target, &wire::edit(&request)?, &request.etag)
             .await;
@@ -67,6 +69,7 @@ impl NodeAdminService for Admin {
     ) -> Result<Response<Reply<api::DeleteNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();
         let (writer, target) = self.prepare(&metadata, &request.name, request.dry_run)?;
+        self.reader.catch_up(&request.after).await?;
         let before = writer
             .delete(&target, &request.uid)
             .await
@@ -137,7 +140,7 @@ impl Admin {
         let seen = self
             .reader
             .context
-            .wait_for(|state| state.has_nodes_up_to(version) && also(state));
+            .wait_for(|state| state.has_reached(Kind::Node, version) && also(state));
         match tokio::time::timeout(WATCH_TIMEOUT, seen).await {
             Ok(Some(_)) => Ok(()),
             Ok(None) | Err(_) => Err(Error::WriteNotSeen),

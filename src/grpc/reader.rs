@@ -7,11 +7,16 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    wire,
+};
 use crate::{
     api,
     context::{Assessment, Context, Freshness, Interest, Origin, Snapshot, State},
 };
+
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Reader {
     pub context: Context,
@@ -25,7 +30,7 @@ pub struct Reader {
 pub struct Stamp {
     revision: u64,
     unreadable_objects: i64,
-    freshness: Arc<Freshness>,
+    pub freshness: Arc<Freshness>,
 }
 
 impl Reader {
@@ -76,7 +81,37 @@ impl Reader {
             stale: assessment.stale.is_some(),
             stale_cause: assessment.stale.unwrap_or_default(),
             unreadable_objects: stamp.unreadable_objects as i32,
+            age: assessment
+                .age
+                .try_into()
+                .ok()
+                .filter(|_| source == api::Source::Cluster),
         })
+    }
+
+    /// Waits until the data includes the writes that a caller has made.
+    pub async fn catch_up(&self, after: &Option<api::ResourceVersions>) -> Result<()> {
+        let Some(after) = after else { return Ok(()) };
+        let versions = wire::resource_versions(after)?;
+        let includes_them = |state: &State| {
+            versions
+                .iter()
+                .all(|(kind, version)| state.has_reached(*kind, *version))
+        };
+        if !versions.is_empty() && self.context.state().freshness.origin != Origin::Cluster {
+            return Err(Error::NotCaughtUp(
+                "a file or the demo has no resource versions",
+            ));
+        }
+        let waiting = self
+            .shutdown
+            .run_until_cancelled(self.context.wait_for(includes_them));
+        // Boxed, so that the rare wait does not enlarge every call.
+        match Box::pin(tokio::time::timeout(CATCH_UP_TIMEOUT, waiting)).await {
+            Ok(Some(Some(_))) => Ok(()),
+            Ok(_) => Err(Error::ShuttingDown),
+            Err(_) => Err(Error::NotCaughtUp("they did not arrive within 10 s")),
+        }
     }
 
     /// Why a plain call would be refused now, if it would.

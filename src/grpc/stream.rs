@@ -23,7 +23,7 @@ use super::{
     reply::{Fields, Reply},
 };
 use crate::{
-    api,
+    STALE_AFTER, api,
     context::{Interest, Snapshot},
     metrics::METRICS,
 };
@@ -32,6 +32,8 @@ pub const MAX_STREAMS: usize = 20_000;
 /// The size at which a message is full. It is small, because an idle stream keeps a buffer of that size.
 pub const MESSAGE_BYTES: usize = 4 << 10;
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(3);
+const LEAST_RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// A stream keeps its filter for life, so one with a large filter counts as several.
 const REQUEST_BYTES_PER_PERMIT: usize = 2 << 10;
@@ -198,11 +200,12 @@ struct Subscriber<T: Topic> {
 }
 
 /// What the client has been told.
-#[derive(Default)]
 struct Sent<Part> {
     part: Part,
     revision: Option<u64>,
     stale: bool,
+    /// When to tell it of a newer confirmation, before the one that it has grows too old.
+    renew_by: Instant,
 }
 
 impl<T: Topic> Subscriber<T> {
@@ -210,7 +213,12 @@ impl<T: Topic> Subscriber<T> {
         let context = &self.reader.context;
         let mut changes = context.subscribe(T::INTEREST);
         let mut trust = context.subscribe(Interest::Trust);
-        let mut sent = Sent::default();
+        let mut sent = Sent {
+            part: T::Part::default(),
+            revision: None,
+            stale: false,
+            renew_by: Instant::now(),
+        };
         let mut quiet_until = Instant::now();
         let mut heartbeat_due = Instant::now() + HEARTBEAT;
         loop {
@@ -223,13 +231,13 @@ impl<T: Topic> Subscriber<T> {
                 .describe(&stamp, self.subscription.allow_stale)?
                 .stale;
             let trust_changed = sent.revision.is_some() && stale != sent.stale;
-            let holding_back = Instant::now() < quiet_until && !trust_changed;
+            let holding_back = Instant::now() < quiet_until.min(sent.renew_by) && !trust_changed;
             if !holding_back {
                 if self.catch_up(&mut sent, latest, &stamp).await? {
                     quiet_until = Instant::now() + self.subscription.min_interval;
                 }
-                if trust_changed || heartbeat_due <= Instant::now() {
-                    sent.stale = self.send(&stamp, &[], false, true).await?;
+                if trust_changed || heartbeat_due.min(sent.renew_by) <= Instant::now() {
+                    self.send(&mut sent, &stamp, &[], false, true).await?;
                     heartbeat_due = Instant::now() + HEARTBEAT;
                 }
             }
@@ -237,7 +245,8 @@ impl<T: Topic> Subscriber<T> {
                 quiet_until
             } else {
                 heartbeat_due
-            };
+            }
+            .min(sent.renew_by);
             let due = self
                 .reader
                 .holds_for(&stamp)
@@ -277,30 +286,42 @@ impl<T: Topic> Subscriber<T> {
         let mut reset = from.is_none();
         while reset || !rest.is_empty() {
             let fields = take_message(&mut rest);
-            sent.stale = self.send(stamp, fields, reset, rest.is_empty()).await?;
+            self.send(sent, stamp, fields, reset, rest.is_empty())
+                .await?;
             reset = false;
         }
         Ok(from.is_none() || !batch.is_empty())
     }
 
-    /// Returns whether the message said that the data is stale.
     async fn send(
         &self,
+        sent: &mut Sent<T::Part>,
         stamp: &Stamp,
         fields: &[Fields<T::Message>],
         reset: bool,
         complete: bool,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let Ok(room) = timeout(STALL_LIMIT, self.out.reserve()).await else {
             METRICS.slow_streams.inc();
             return Err(Error::TooSlow(STALL_LIMIT.as_secs()));
         };
         let snapshot = self.reader.describe(stamp, self.subscription.allow_stale)?;
-        let stale = snapshot.stale;
+        sent.stale = snapshot.stale;
+        sent.renew_by = Instant::now() + renewal_after(&snapshot);
         let head = Reply::new(&T::head(snapshot, reset, complete));
         let message = fields.iter().cloned().fold(head, Reply::with);
         room.map_err(|_| Error::ShuttingDown)?.send(message);
-        Ok(stale)
+        Ok(())
+    }
+}
+
+/// A client counts on from the age that it was sent, so it needs to hear again before that reaches the limit.
+fn renewal_after(snapshot: &api::Snapshot) -> Duration {
+    match snapshot.age.and_then(|age| Duration::try_from(age).ok()) {
+        Some(age) if !snapshot.stale => STALE_AFTER
+            .saturating_sub(age + RENEWAL_MARGIN)
+            .max(LEAST_RENEWAL_INTERVAL),
+        _ => STALE_AFTER,
     }
 }
 

@@ -1,17 +1,13 @@
-//! What all kinds share: quantities, times, and the protobuf envelope.
+//! What all kinds share: metadata, quantities and times.
 
 use std::{collections::BTreeMap, fmt};
 
-use bytes::{Buf, Bytes};
 use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Deserializer, de};
 
-use super::FieldError;
+use super::{FieldError, slim::slim};
 use crate::model::{self, ResourceList};
-
-/// What a protobuf object or list starts with.
-pub const MAGIC: &[u8] = b"k8s\0";
 
 pub type Quantities = BTreeMap<String, Quantity>;
 
@@ -83,53 +79,36 @@ pub fn timestamp(time: Option<Time>) -> Option<Timestamp> {
     Timestamp::from_second(time.filter(|time| time.seconds != 0)?.seconds).ok()
 }
 
-/// Reads `null` as empty, as Kubernetes does.
-pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    input: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(input).map(Option::unwrap_or_default)
-}
+slim! {
+    pub struct ObjectMeta {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "3")]
+        pub namespace: String,
+        #[prost(string, tag = "5")]
+        pub uid: String,
+        #[prost(string, tag = "6")]
+        pub resource_version: String,
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct ListMeta {
-    #[prost(string, tag = "2")]
-    pub resource_version: String,
-    #[prost(string, tag = "3")]
-    pub continue_token: String,
-}
+    /// Any object, as far as it says what and where it is.
+    pub struct Identity {
+        #[prost(message, required, tag = "1")]
+        pub metadata: ObjectMeta,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-pub struct Status {
-    #[prost(string, tag = "3")]
-    pub message: String,
-    #[prost(int32, tag = "6")]
-    pub code: i32,
-}
+    pub struct ListMeta {
+        #[prost(string, tag = "2")]
+        pub resource_version: String,
+        #[prost(string, tag = "3")]
+        #[serde(rename = "continue")]
+        pub continue_token: String,
+    }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct WatchEvent {
-    #[prost(string, tag = "1")]
-    pub kind: String,
-    #[prost(message, required, tag = "2")]
-    pub object: RawExtension,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct RawExtension {
-    #[prost(bytes = "bytes", tag = "1")]
-    pub raw: Bytes,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Unknown {
-    #[prost(bytes = "bytes", tag = "2")]
-    raw: Bytes,
-}
-
-/// The object inside [`MAGIC`] and a `runtime.Unknown`.
-pub fn unwrap_envelope(mut wrapped: Bytes) -> Option<Bytes> {
-    wrapped
-        .starts_with(MAGIC)
-        .then(|| wrapped.advance(MAGIC.len()))?;
-    Some(Unknown::decode(wrapped).ok()?.raw)
+    pub struct Status {
+        #[prost(string, tag = "3")]
+        pub message: String,
+        #[prost(int32, tag = "6")]
+        pub code: i32,
+    }
 }

@@ -3,19 +3,20 @@
 //! Each type declares only the fields that are used, and reads from protobuf, JSON and YAML alike.
 //! Field numbers are those of `k8s.io/api`.
 
-pub mod dump;
+mod event;
 pub mod manifest;
 mod meta;
 mod node;
-mod object;
 mod pod;
-mod quota;
+mod slim;
+mod tenant_quota;
 
-pub use meta::{ListMeta, MAGIC, Status, WatchEvent, unwrap_envelope};
+pub use event::WatchEvent;
+pub use meta::{Identity, ListMeta, ObjectMeta, Status};
 pub use node::{Node, node_patch};
-pub use object::decode;
-pub use pod::{Conversion, Pod};
-pub use quota::{Quota, QuotaList};
+pub use pod::{Binding, Conversion, Pod};
+pub use slim::{DecodeError, Encoding, MAGIC, Wire};
+pub use tenant_quota::TenantQuota;
 
 use std::fmt::Display;
 

@@ -2,170 +2,141 @@
 
 use std::collections::BTreeMap;
 
-use prost::Message;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     FieldError,
-    meta::{Quantities, Time, nullable, resource_list, timestamp},
+    meta::{Quantities, Time, resource_list, timestamp},
+    slim::slim,
 };
 use crate::model::{self, NodeEdit, Text};
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Node {
-    #[prost(message, required, tag = "1")]
-    pub metadata: NodeMeta,
-    #[prost(message, required, tag = "2")]
-    pub spec: NodeSpec,
-    #[prost(message, required, tag = "3")]
-    pub status: NodeStatus,
-}
+slim! {
+    pub struct Node {
+        #[prost(message, required, tag = "1")]
+        pub metadata: NodeMeta,
+        #[prost(message, required, tag = "2")]
+        pub spec: NodeSpec,
+        #[prost(message, required, tag = "3")]
+        pub status: NodeStatus,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeMeta {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(string, tag = "5")]
-    uid: String,
-    #[prost(string, tag = "6")]
-    #[serde(skip)]
-    pub resource_version: String,
-    #[prost(message, optional, tag = "8")]
-    creation_timestamp: Option<Time>,
-    #[prost(message, optional, tag = "9")]
-    deletion_timestamp: Option<Time>,
-    #[prost(btree_map = "string, string", tag = "11")]
-    #[serde(deserialize_with = "nullable")]
-    labels: BTreeMap<String, String>,
-    #[prost(btree_map = "string, string", tag = "12")]
-    #[serde(deserialize_with = "nullable")]
-    annotations: BTreeMap<String, String>,
-    #[prost(message, repeated, tag = "13")]
-    #[serde(deserialize_with = "nullable")]
-    owner_references: Vec<OwnerReference>,
-}
+    pub struct NodeMeta {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "5")]
+        uid: String,
+        #[prost(string, tag = "6")]
+        pub resource_version: String,
+        #[prost(message, optional, tag = "8")]
+        creation_timestamp: Option<Time>,
+        #[prost(message, optional, tag = "9")]
+        deletion_timestamp: Option<Time>,
+        #[prost(btree_map = "string, string", tag = "11")]
+        labels: BTreeMap<String, String>,
+        #[prost(btree_map = "string, string", tag = "12")]
+        annotations: BTreeMap<String, String>,
+        #[prost(message, repeated, tag = "13")]
+        owner_references: Vec<OwnerReference>,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default)]
-struct OwnerReference {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(string, tag = "4")]
-    uid: String,
-}
+    struct OwnerReference {
+        #[prost(string, tag = "1")]
+        kind: String,
+        #[prost(string, tag = "4")]
+        uid: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default)]
-pub struct NodeSpec {
-    #[prost(string, tag = "3")]
-    #[serde(rename = "providerID")]
-    provider_id: String,
-    #[prost(bool, tag = "4")]
-    unschedulable: bool,
-    #[prost(message, repeated, tag = "5")]
-    #[serde(deserialize_with = "nullable")]
-    taints: Vec<Taint>,
-}
+    pub struct NodeSpec {
+        #[prost(string, tag = "3")]
+        #[serde(rename = "providerID")]
+        provider_id: String,
+        #[prost(bool, tag = "4")]
+        unschedulable: bool,
+        #[prost(message, repeated, tag = "5")]
+        taints: Vec<Taint>,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Taint {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    value: String,
-    #[prost(string, tag = "3")]
-    effect: String,
-    #[prost(message, optional, tag = "4")]
-    time_added: Option<Time>,
-}
+    struct Taint {
+        #[prost(string, tag = "1")]
+        key: String,
+        #[prost(string, tag = "2")]
+        value: String,
+        #[prost(string, tag = "3")]
+        effect: String,
+        #[prost(message, optional, tag = "4")]
+        time_added: Option<Time>,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeStatus {
-    #[prost(btree_map = "string, message", tag = "1")]
-    #[serde(deserialize_with = "nullable")]
-    capacity: Quantities,
-    #[prost(btree_map = "string, message", tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    allocatable: Quantities,
-    #[prost(message, repeated, tag = "4")]
-    #[serde(deserialize_with = "nullable")]
-    conditions: Vec<Condition>,
-    #[prost(message, repeated, tag = "5")]
-    #[serde(deserialize_with = "nullable")]
-    addresses: Vec<Address>,
-    #[prost(message, required, tag = "6")]
-    daemon_endpoints: DaemonEndpoints,
-    #[prost(message, required, tag = "7")]
-    node_info: SystemInfo,
-}
+    pub struct NodeStatus {
+        #[prost(btree_map = "string, message", tag = "1")]
+        capacity: Quantities,
+        #[prost(btree_map = "string, message", tag = "2")]
+        allocatable: Quantities,
+        #[prost(message, repeated, tag = "4")]
+        conditions: Vec<Condition>,
+        #[prost(message, repeated, tag = "5")]
+        addresses: Vec<Address>,
+        #[prost(message, required, tag = "6")]
+        daemon_endpoints: DaemonEndpoints,
+        #[prost(message, required, tag = "7")]
+        node_info: SystemInfo,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    #[prost(string, tag = "1")]
-    r#type: String,
-    #[prost(string, tag = "2")]
-    status: String,
-    #[prost(message, optional, tag = "4")]
-    last_transition_time: Option<Time>,
-    #[prost(string, tag = "5")]
-    reason: String,
-    #[prost(string, tag = "6")]
-    message: String,
-}
+    struct Condition {
+        #[prost(string, tag = "1")]
+        r#type: String,
+        #[prost(string, tag = "2")]
+        status: String,
+        #[prost(message, optional, tag = "4")]
+        last_transition_time: Option<Time>,
+        #[prost(string, tag = "5")]
+        reason: String,
+        #[prost(string, tag = "6")]
+        message: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default)]
-struct Address {
-    #[prost(string, tag = "1")]
-    r#type: String,
-    #[prost(string, tag = "2")]
-    address: String,
-}
+    struct Address {
+        #[prost(string, tag = "1")]
+        r#type: String,
+        #[prost(string, tag = "2")]
+        address: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DaemonEndpoints {
-    #[prost(message, required, tag = "1")]
-    kubelet_endpoint: DaemonEndpoint,
-}
+    struct DaemonEndpoints {
+        #[prost(message, required, tag = "1")]
+        kubelet_endpoint: DaemonEndpoint,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct DaemonEndpoint {
-    #[prost(int32, tag = "1")]
-    port: i32,
-}
+    struct DaemonEndpoint {
+        #[prost(int32, tag = "1")]
+        #[serde(rename = "Port")]
+        port: i32,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SystemInfo {
-    #[prost(string, tag = "1")]
-    #[serde(rename = "machineID")]
-    machine_id: String,
-    #[prost(string, tag = "2")]
-    #[serde(rename = "systemUUID")]
-    system_uuid: String,
-    #[prost(string, tag = "3")]
-    #[serde(rename = "bootID")]
-    boot_id: String,
-    #[prost(string, tag = "4")]
-    kernel_version: String,
-    #[prost(string, tag = "5")]
-    os_image: String,
-    #[prost(string, tag = "6")]
-    container_runtime_version: String,
-    #[prost(string, tag = "7")]
-    kubelet_version: String,
-    #[prost(string, tag = "9")]
-    operating_system: String,
-    #[prost(string, tag = "10")]
-    architecture: String,
+    struct SystemInfo {
+        #[prost(string, tag = "1")]
+        #[serde(rename = "machineID")]
+        machine_id: String,
+        #[prost(string, tag = "2")]
+        #[serde(rename = "systemUUID")]
+        system_uuid: String,
+        #[prost(string, tag = "3")]
+        #[serde(rename = "bootID")]
+        boot_id: String,
+        #[prost(string, tag = "4")]
+        kernel_version: String,
+        #[prost(string, tag = "5")]
+        os_image: String,
+        #[prost(string, tag = "6")]
+        container_runtime_version: String,
+        #[prost(string, tag = "7")]
+        kubelet_version: String,
+        #[prost(string, tag = "9")]
+        operating_system: String,
+        #[prost(string, tag = "10")]
+        architecture: String,
+    }
 }
 
 impl Node {
@@ -190,8 +161,7 @@ impl Node {
             &status.allocatable
         };
         Ok(model::Node {
-            name: Text::non_empty(&metadata.name)
-                .ok_or_else(|| FieldError::new("metadata.name", "is missing"))?,
+            name: Text::new(&metadata.name),
             uid: metadata.uid.clone(),
             created: timestamp(metadata.creation_timestamp),
             deleted: timestamp(metadata.deletion_timestamp),

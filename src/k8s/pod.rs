@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use internment::ArcIntern;
-use prost::Message;
-use serde::Deserialize;
 
 use super::{
     FieldError,
-    meta::{Quantities, Time, nullable, resource_list},
+    meta::{Quantities, Time, resource_list},
+    slim::slim,
 };
 use crate::model::{
-    self, ContainerKind, HostPort, KubeVersion, Phase, PodKey, ResourceList, Text,
+    self, ContainerKind, HostPort, KubeVersion, ObjectKey, Phase, ResourceList, Text,
     accounting::{self, Demand, Stages},
 };
 
@@ -22,147 +21,121 @@ pub struct Conversion {
     pub version: KubeVersion,
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Pod {
-    #[prost(message, required, tag = "1")]
-    pub metadata: PodMeta,
-    #[prost(message, required, tag = "2")]
-    pub spec: PodSpec,
-    #[prost(message, required, tag = "3")]
-    pub status: PodStatus,
-}
+slim! {
+    pub struct Pod {
+        #[prost(message, required, tag = "1")]
+        pub metadata: PodMeta,
+        #[prost(message, required, tag = "2")]
+        pub spec: PodSpec,
+        #[prost(message, required, tag = "3")]
+        pub status: PodStatus,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodMeta {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(string, tag = "3")]
-    namespace: String,
-    #[prost(string, tag = "5")]
-    uid: String,
-    #[prost(string, tag = "6")]
-    #[serde(skip)]
-    pub resource_version: String,
-    #[prost(message, optional, tag = "9")]
-    deletion_timestamp: Option<Time>,
-    #[prost(btree_map = "string, string", tag = "11")]
-    #[serde(deserialize_with = "nullable")]
-    labels: BTreeMap<String, String>,
-}
+    pub struct PodMeta {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "3")]
+        namespace: String,
+        #[prost(string, tag = "5")]
+        uid: String,
+        #[prost(string, tag = "6")]
+        pub resource_version: String,
+        #[prost(message, optional, tag = "9")]
+        deletion_timestamp: Option<Time>,
+        #[prost(btree_map = "string, string", tag = "11")]
+        labels: BTreeMap<String, String>,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    #[prost(message, repeated, tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    pub containers: Vec<Container>,
-    #[prost(string, tag = "10")]
-    #[serde(deserialize_with = "nullable")]
-    pub node_name: String,
-    #[prost(bool, tag = "11")]
-    #[serde(deserialize_with = "nullable")]
-    pub host_network: bool,
-    #[prost(message, repeated, tag = "20")]
-    #[serde(deserialize_with = "nullable")]
-    pub init_containers: Vec<Container>,
-    #[prost(int32, tag = "25")]
-    #[serde(deserialize_with = "nullable")]
-    priority: i32,
-    #[prost(btree_map = "string, message", tag = "32")]
-    #[serde(deserialize_with = "nullable")]
-    pub overhead: Quantities,
-    #[prost(message, required, tag = "40")]
-    #[serde(deserialize_with = "nullable")]
-    pub resources: Requirements,
-}
+    pub struct PodSpec {
+        #[prost(message, repeated, tag = "2")]
+        pub containers: Vec<Container>,
+        #[prost(string, tag = "10")]
+        pub node_name: String,
+        #[prost(bool, tag = "11")]
+        pub host_network: bool,
+        #[prost(message, repeated, tag = "20")]
+        pub init_containers: Vec<Container>,
+        #[prost(int32, tag = "25")]
+        priority: i32,
+        #[prost(btree_map = "string, message", tag = "32")]
+        pub overhead: Quantities,
+        #[prost(message, required, tag = "40")]
+        pub resources: Requirements,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Container {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    image: String,
-    #[prost(message, repeated, tag = "6")]
-    #[serde(deserialize_with = "nullable")]
-    ports: Vec<Port>,
-    #[prost(message, required, tag = "8")]
-    #[serde(deserialize_with = "nullable")]
-    pub resources: Requirements,
-    #[prost(string, tag = "24")]
-    #[serde(deserialize_with = "nullable")]
-    pub restart_policy: String,
-}
+    pub struct Container {
+        #[prost(string, tag = "1")]
+        name: String,
+        #[prost(string, tag = "2")]
+        image: String,
+        #[prost(message, repeated, tag = "6")]
+        ports: Vec<Port>,
+        #[prost(message, required, tag = "8")]
+        pub resources: Requirements,
+        #[prost(string, tag = "24")]
+        pub restart_policy: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    #[prost(int32, tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    host_port: i32,
-    #[prost(int32, tag = "3")]
-    container_port: i32,
-    #[prost(string, tag = "4")]
-    #[serde(deserialize_with = "nullable")]
-    protocol: String,
-    #[prost(string, tag = "5")]
-    #[serde(rename = "hostIP", deserialize_with = "nullable")]
-    host_ip: String,
-}
+    struct Port {
+        #[prost(int32, tag = "2")]
+        host_port: i32,
+        #[prost(int32, tag = "3")]
+        container_port: i32,
+        #[prost(string, tag = "4")]
+        protocol: String,
+        #[prost(string, tag = "5")]
+        #[serde(rename = "hostIP")]
+        host_ip: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default)]
-pub struct Requirements {
-    #[prost(btree_map = "string, message", tag = "1")]
-    #[serde(deserialize_with = "nullable")]
-    pub limits: Quantities,
-    #[prost(btree_map = "string, message", tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    pub requests: Quantities,
-}
+    pub struct Requirements {
+        #[prost(btree_map = "string, message", tag = "1")]
+        pub limits: Quantities,
+        #[prost(btree_map = "string, message", tag = "2")]
+        pub requests: Quantities,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodStatus {
-    #[prost(string, tag = "1")]
-    phase: String,
-    #[prost(message, repeated, tag = "2")]
-    #[serde(deserialize_with = "nullable")]
-    conditions: Vec<Condition>,
-    #[prost(message, repeated, tag = "8")]
-    #[serde(deserialize_with = "nullable")]
-    container_statuses: Vec<ContainerStatus>,
-    #[prost(message, repeated, tag = "10")]
-    #[serde(deserialize_with = "nullable")]
-    init_container_statuses: Vec<ContainerStatus>,
-    #[prost(btree_map = "string, message", tag = "19")]
-    #[serde(deserialize_with = "nullable")]
-    allocated_resources: Quantities,
-    #[prost(message, optional, tag = "20")]
-    resources: Option<Requirements>,
-}
+    pub struct PodStatus {
+        #[prost(string, tag = "1")]
+        phase: String,
+        #[prost(message, repeated, tag = "2")]
+        conditions: Vec<Condition>,
+        #[prost(message, repeated, tag = "8")]
+        container_statuses: Vec<ContainerStatus>,
+        #[prost(message, repeated, tag = "10")]
+        init_container_statuses: Vec<ContainerStatus>,
+        #[prost(btree_map = "string, message", tag = "19")]
+        allocated_resources: Quantities,
+        #[prost(message, optional, tag = "20")]
+        resources: Option<Requirements>,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default)]
-struct Condition {
-    #[prost(string, tag = "1")]
-    r#type: String,
-    #[prost(string, tag = "5")]
-    reason: String,
-}
+    struct Condition {
+        #[prost(string, tag = "1")]
+        r#type: String,
+        #[prost(string, tag = "5")]
+        reason: String,
+    }
 
-#[derive(Clone, PartialEq, Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(btree_map = "string, message", tag = "10")]
-    #[serde(deserialize_with = "nullable")]
-    allocated_resources: Quantities,
-    #[prost(message, optional, tag = "11")]
-    resources: Option<Requirements>,
+    /// As much of a pod as says where it is bound.
+    pub struct Binding {
+        #[prost(message, required, tag = "2")]
+        pub spec: BindingSpec,
+    }
+
+    pub struct BindingSpec {
+        #[prost(string, tag = "10")]
+        pub node_name: String,
+    }
+
+    struct ContainerStatus {
+        #[prost(string, tag = "1")]
+        name: String,
+        #[prost(btree_map = "string, message", tag = "10")]
+        allocated_resources: Quantities,
+        #[prost(message, optional, tag = "11")]
+        resources: Option<Requirements>,
+    }
 }
 
 impl Pod {
@@ -172,9 +145,7 @@ impl Pod {
             spec,
             status,
         } = self;
-        if metadata.name.is_empty() {
-            return Err(FieldError::new("metadata.name", "is missing"));
-        }
+
         let [requests, limits] = self.demands()?;
         let overhead = resource_list(&spec.overhead, "spec.overhead")?;
         let sizes = requests.containers.iter().zip(&limits.containers);
@@ -188,16 +159,9 @@ impl Pod {
                     requests: ArcIntern::new(requests.1.desired.round_up()),
                     limits: ArcIntern::new(limits.1.desired.round_up()),
                 });
-        let namespace = if metadata.namespace.is_empty() {
-            "default"
-        } else {
-            &metadata.namespace
-        };
+
         Ok(model::Pod {
-            key: PodKey {
-                namespace: namespace.into(),
-                name: metadata.name.as_str().into(),
-            },
+            key: ObjectKey::namespaced(&metadata.namespace, &metadata.name),
             uid: metadata.uid.as_str().into(),
             node: Text::non_empty(&spec.node_name),
             phase: status.phase(),

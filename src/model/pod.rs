@@ -2,20 +2,13 @@
 
 use std::fmt;
 
-use compact_str::CompactString;
 use internment::ArcIntern;
 
-use super::{Resources, Text};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct PodKey {
-    pub namespace: Text,
-    pub name: CompactString,
-}
+use super::{ObjectKey, Resources, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    pub key: PodKey,
+    pub key: ObjectKey,
     pub uid: Box<str>,
     pub node: Option<Text>,
     pub phase: Phase,

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     context::Pods,
-    model::{Pod, PodKey, Text},
+    model::{ObjectKey, Pod, Text},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,7 +32,7 @@ impl PodQuery {
     pub fn select<'a>(
         &'a self,
         pods: &'a Pods,
-        after: Option<PodKey>,
+        after: Option<ObjectKey>,
     ) -> impl Iterator<Item = &'a Pod> {
         let candidates = self
             .candidates(pods, after.clone().unwrap_or_default())
@@ -43,9 +43,9 @@ impl PodQuery {
     }
 
     /// An ordered superset of the matches from `start` on, from the narrowest index.
-    fn candidates<'a>(&'a self, pods: &'a Pods, start: PodKey) -> Found<'a> {
+    fn candidates<'a>(&'a self, pods: &'a Pods, start: ObjectKey) -> Found<'a> {
         let named = |namespace: Text, name: &Text| {
-            pods.get(&PodKey {
+            pods.get(&ObjectKey {
                 namespace,
                 name: (**name).into(),
             })
@@ -103,8 +103,8 @@ fn namespaces(pods: &Pods) -> impl Iterator<Item = Text> {
     })
 }
 
-fn start_of(namespace: &str) -> PodKey {
-    PodKey {
+fn start_of(namespace: &str) -> ObjectKey {
+    ObjectKey {
         namespace: namespace.into(),
         name: "".into(),
     }

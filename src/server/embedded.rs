@@ -1,13 +1,24 @@
 //! The service inside another program, reached through memory and not through a port.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Data, ingest::Ingest, listener, start};
-use crate::grpc::{Access, Reader, Services};
+use crate::{
+    context::{KindState, State},
+    grpc::{Access, Reader, Services},
+    kinds::Kind,
+};
+
+/// An answer that needs an optional kind which takes longer than this says that it lacks it.
+const OPTIONAL_KINDS_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Embedded {
     ingest: Ingest,
@@ -26,9 +37,9 @@ impl Embedded {
         let context = &self.reader.context;
         let ready = async {
             reader.until_ready_is(true).await;
-            context
-                .wait_for(|state| state.snapshot.quota.is_some())
-                .await;
+            tokio::time::timeout(OPTIONAL_KINDS_TIMEOUT, context.wait_for(has_every_kind))
+                .await
+                .ok();
         };
         let failing = async {
             loop {
@@ -68,4 +79,8 @@ impl Embedded {
             .connect_with_connector(connect)
             .await?)
     }
+}
+
+fn has_every_kind(state: &State) -> bool {
+    Kind::optional().all(|kind| state.freshness.state(kind, Instant::now()) != KindState::Syncing)
 }

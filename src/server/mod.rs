@@ -50,14 +50,14 @@ pub struct Exposure {
 /// Serves until SIGTERM or SIGINT. If the data can no longer be kept current, it stops with an error.
 pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let cluster = |flag: &str| match &data.source {
-        Source::Cluster(config) => Ok((**config).clone()),
+        Source::Cluster(cluster) => Ok(cluster),
         Source::Files(_) | Source::Demo(_) => {
             bail!("{flag} needs a cluster, not --demo or --from-file")
         }
     };
     let access = match exposure.require_token {
         true => Access::Token(Arc::new(Grants::new(
-            Api::new(cluster("--auth token")?)?,
+            Api::new(cluster("--auth token")?.clone()),
             exposure.token_audience,
         ))),
         false => Access::Open,

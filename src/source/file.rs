@@ -1,7 +1,7 @@
 //! Reading dumps made by kubectl.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     fmt,
     fs::{self, File},
     io::{BufRead, BufReader},
@@ -14,11 +14,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
 
 use crate::{
-    k8s::{
-        self, Conversion,
+    context::Change,
+    k8s::{Conversion, FieldError},
+    kinds::{
+        Kind, Object, Slim,
         dump::{self, Document, Item},
     },
-    model::{Change, KubeVersion, Object, TenantQuota},
+    model::KubeVersion,
     printable::quoted,
 };
 
@@ -56,9 +58,12 @@ impl Files {
         for path in &self.paths {
             read_file(path, &mut |item| contents.add(item)).with_context(|| cannot_read(path))?;
         }
-        ensure!(contents.has_nodes, "no nodes in {self}: {HOW_TO_DUMP}");
         ensure!(
-            contents.has_pods || self.assume_no_pods,
+            contents.kinds.contains(&Kind::Node),
+            "no nodes in {self}: {HOW_TO_DUMP}"
+        );
+        ensure!(
+            contents.kinds.contains(&Kind::Pod) || self.assume_no_pods,
             "no pods in {self}, so every node would look empty: {HOW_TO_DUMP}, or pass --assume-no-pods"
         );
         Ok(contents.into_changes())
@@ -120,55 +125,49 @@ struct Contents {
     /// The version is that of the newest kubelet, which is known only at the end.
     objects: Vec<(Object, Vec<(KubeVersion, Object)>)>,
     newest_kubelet: Option<KubeVersion>,
-    quotas: Option<BTreeMap<String, k8s::Quota>>,
-    has_nodes: bool,
-    has_pods: bool,
+    /// Those that the dump has.
+    kinds: BTreeSet<Kind>,
 }
 
 impl Contents {
     fn add(&mut self, item: Item) -> Result<(), String> {
         match item {
-            Item::Node(node) => {
-                let node = node
-                    .to_model()
-                    .map_err(|error| format!("node {}: {error}", quoted(&node.metadata.name)))?;
-                self.newest_kubelet = self
-                    .newest_kubelet
-                    .max(KubeVersion::parse(&node.system.kubelet_version));
-                self.objects.push((node.into(), Vec::new()));
-                self.has_nodes = true;
+            Item::Object(slim) => {
+                self.add_object(&slim).map_err(|error| {
+                    let kind = slim.kind().declaration().name.to_lowercase();
+                    format!("{kind} {}: {error}", quoted(slim.name()))
+                })?;
+                self.kinds.insert(slim.kind());
             }
-            Item::Pod(pod) => {
-                self.add_pod(&pod)
-                    .map_err(|error| format!("pod {}: {error}", quoted(&pod.metadata.name)))?;
-                self.has_pods = true;
-            }
-            Item::Quota(quota) => drop(
-                self.quotas
-                    .get_or_insert_default()
-                    .insert(quota.metadata.name.clone(), quota),
-            ),
-            Item::QuotaList => {
-                self.quotas.get_or_insert_default();
-            }
+            // An empty list of nodes or pods is as likely to be a mistake as no list at all.
+            Item::List(kind) => self.kinds.extend((!kind.is_required()).then_some(kind)),
         }
         Ok(())
     }
 
-    fn add_pod(&mut self, pod: &k8s::Pod) -> Result<(), k8s::FieldError> {
+    fn add_object(&mut self, slim: &Slim) -> Result<(), FieldError> {
         let convert = |version| {
-            pod.to_model(&Conversion {
+            slim.to_object(&Conversion {
                 managed_label: self.managed_label.clone(),
                 version,
             })
         };
-        let first = Object::from(convert(KubeVersion::default())?);
+        let first = convert(KubeVersion::default())?;
         let mut later = Vec::new();
-        for version in [KubeVersion::V1_36, KubeVersion::V1_37] {
-            let counted = Object::from(convert(version)?);
-            if counted != *later.last().map_or(&first, |(_, pod)| pod) {
-                later.push((version, counted));
+        match &first {
+            Object::Node(node) => {
+                let kubelet = KubeVersion::parse(&node.system.kubelet_version);
+                self.newest_kubelet = self.newest_kubelet.max(kubelet);
             }
+            Object::Pod(_) => {
+                for version in [KubeVersion::V1_36, KubeVersion::V1_37] {
+                    let counted = convert(version)?;
+                    if counted != *later.last().map_or(&first, |(_, pod)| pod) {
+                        later.push((version, counted));
+                    }
+                }
+            }
+            Object::Optional(_) => {}
         }
         self.objects.push((first, later));
         Ok(())
@@ -176,17 +175,13 @@ impl Contents {
 
     fn into_changes(self) -> impl Iterator<Item = Change> {
         let version = self.newest_kubelet.unwrap_or_default();
-        let quota = self.quotas.map_or(TenantQuota::NotInstalled, |quotas| {
-            TenantQuota::Read(quotas.values().collect())
-        });
         let objects = self.objects.into_iter().map(move |(first, later)| {
             later
                 .into_iter()
                 .rfind(|(since, _)| *since <= version)
                 .map_or(first, |(_, object)| object)
         });
-        [Change::Version(version), Change::Quota(quota)]
-            .into_iter()
-            .chain(super::full_list(objects))
+        let list = super::full_list(objects, &Vec::from_iter(self.kinds));
+        [Change::Version(version)].into_iter().chain(list)
     }
 }

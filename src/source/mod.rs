@@ -8,11 +8,15 @@ use std::fmt;
 
 use tokio::sync::mpsc;
 
-use crate::model::{Change, Kind, Object};
+use crate::{
+    apiserver::Cluster,
+    context::{Change, Progress},
+    kinds::{Kind, Object},
+};
 
 #[derive(Clone)]
 pub enum Source {
-    Cluster(Box<kube::Config>),
+    Cluster(Cluster),
     Files(file::Files),
     Demo(demo::Shape),
 }
@@ -27,7 +31,7 @@ impl Source {
         tracing::info!("reading {self}");
         let feed = Feed(changes);
         match self {
-            Self::Cluster(config) => cluster::run(*config, managed_label, feed).await?,
+            Self::Cluster(cluster) => cluster::run(cluster, managed_label, feed).await,
             Self::Files(files) => feed.send_all(files.read(managed_label)?).await,
             Self::Demo(shape) => demo::run(shape, managed_label, feed).await,
         }
@@ -38,7 +42,7 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cluster(config) => write!(f, "the cluster at {}", config.cluster_url),
+            Self::Cluster(cluster) => write!(f, "the cluster at {cluster}"),
             Self::Files(files) => write!(f, "{files}"),
             Self::Demo(shape) => write!(f, "a simulated cluster of {} nodes", shape.nodes),
         }
@@ -61,9 +65,20 @@ impl Feed {
     }
 }
 
-/// The changes that make `objects` the whole cluster.
-pub fn full_list(objects: impl IntoIterator<Item = Object>) -> impl Iterator<Item = Change> {
-    let finished = Kind::ALL.map(|kind| Change::ListFinished { kind, nameless: 0 });
+/// The changes that make `objects` the whole cluster, in which only the `installed` optional kinds exist.
+pub fn full_list<I: IntoIterator<Item = Object>>(
+    objects: I,
+    installed: &[Kind],
+) -> impl Iterator<Item = Change> + use<I> {
+    let finish = |kind: Kind| {
+        if kind.is_required() || installed.contains(&kind) {
+            Change::ListFinished { kind, nameless: 0 }
+        } else {
+            Change::Progress(kind, Progress::NotInstalled)
+        }
+    };
+    // The required kinds end last, since that is what lets callers in.
+    let finished: Vec<_> = Kind::optional().chain(Kind::REQUIRED).map(finish).collect();
     Kind::ALL
         .map(Change::ListStarted)
         .into_iter()

@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use std::sync::LazyLock;
+use std::{hint::black_box, sync::LazyLock};
 
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use nodeinfo::internal::{
-    Conversion, Kind, ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, decode,
+    Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, decode,
     parse_manifest,
 };
 use tokio_util::codec::Decoder;
@@ -19,12 +19,14 @@ fuzz_target!(|bytes: &[u8]| {
     match PARSER.as_str() {
         "quantity" => quantity(&text),
         "selector" => {
-            drop([Target::Labels, Target::Annotations].map(|target| Selector::parse(&text, target)))
+            black_box([Target::Labels, Target::Annotations].map(|target| Selector::parse(&text, target).is_ok()));
         }
-        "token" => drop(QueryId::new("fuzz", &()).cursor(&text)),
-        "manifest" => drop(parse_manifest(&text)),
-        "object" => drop(Kind::ALL.map(|kind| decode(kind, bytes, &Conversion::default()))),
+        "token" => { black_box(QueryId::new("fuzz", &()).cursor(&text).is_ok()); }
+        "manifest" => { black_box(parse_manifest(&text).is_ok()); }
+        "object" => for encoding in [Encoding::Protobuf, Encoding::Json] { black_box(Kind::ALL.map(|kind| decode(kind, encoding, bytes, &Conversion::default()))); },))),
         "framing" => {
+assert_eq!(frames(JsonListDecoder::default(), bytes, 3), frames(JsonListDecoder::default(), bytes, 4096));
+assert_eq!(frames(JsonWatchDecoder, bytes, 3), frames(JsonWatchDecoder, bytes, 4096));
             assert_eq!(
                 frames(ListDecoder::default(), bytes, 3),
                 frames(ListDecoder::default(), bytes, 4096)

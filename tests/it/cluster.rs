@@ -3,13 +3,12 @@
 use std::fs;
 
 use fastrand::Rng;
-use nodeinfo::api::{self, tenant_quota::State};
+use nodeinfo::api;
 use serde_json::{Value, Value::Null, json};
 use tonic::Code;
 
 use crate::support::{
     control_plane::ControlPlane,
-    eventually,
     objects::*,
     process::{Process, run, tool},
     server::{Server, names},
@@ -348,47 +347,4 @@ async fn selectors_choose_and_refuse_what_kubectl_does() {
         refused += usize::from(theirs.is_none());
     }
     assert!((50..250).contains(&refused), "{refused} were refused");
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn a_quota_resource_is_picked_up_when_installed_and_when_removed_and_forbidden_is_neither() {
-    let plane = ControlPlane::start().await;
-    plane
-        .account("no-quotas", "--verb=list,watch --resource=nodes,pods")
-        .await;
-    let kubeconfig = plane.kubeconfig(
-        &plane.url,
-        json!({ "token": plane.token("no-quotas").await }),
-    );
-    let forbidden = Server::start(&format!("--kubeconfig={kubeconfig}")).await;
-    let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
-    let reaches = async |server: &Server, state, count| {
-        let matches =
-            |quota: &api::TenantQuota| (quota.state(), quota.quota_count) == (state, count);
-        eventually(&format!("{state:?}"), async || {
-            server.statistics().await.tenant_quota.filter(matches)
-        })
-        .await
-    };
-    reaches(&forbidden, State::Forbidden, 0).await;
-    reaches(&server, State::NotInstalled, 0).await;
-
-    plane.kubectl("apply -f tests/data/quota-crd.yaml").await;
-    reaches(&server, State::Ok, 0).await;
-    let quota = json!({ "apiVersion": "gems.kubegems.io/v1beta1", "kind": "TenantResourceQuota", "metadata": { "name": "a" },
-        "spec": { "hard": { "limits.cpu": 2, "requests.memory": "1Ki" } } });
-    plane
-        .kubectl_with(&["create", "-f", "-"], &quota.to_string())
-        .await
-        .ok();
-    let totals = reaches(&server, State::Ok, 1).await;
-    assert_eq!(
-        (totals.limits["cpu"], totals.requests["memory"]),
-        (2000, 1024)
-    );
-
-    plane.kubectl("delete -f tests/data/quota-crd.yaml").await;
-    reaches(&server, State::NotInstalled, 0).await;
-    assert!(!forbidden.snapshot().await.stale);
 }

@@ -21,14 +21,14 @@ use crate::support::{
 };
 
 /// Node `a`, with a pod that takes 1 of its 8 CPUs.
-async fn small_cluster() -> ControlPlane {
-    let plane = ControlPlane::start().await;
+pub async fn small_cluster() -> ControlPlane {
+    let plane = ControlPlane::start_with_relay().await;
     plane.create(&node("a", Null)).await;
     plane.create(&pod("p", "a", cpu("1"), Null)).await;
     plane
 }
 
-async fn behind_proxy() -> (ControlPlane, Proxy, Server) {
+pub async fn behind_proxy() -> (ControlPlane, Proxy, Server) {
     let plane = small_cluster().await;
     let proxy = Proxy::start(&plane).await;
     let server = Server::start(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
@@ -48,10 +48,6 @@ async fn stale_within(limit: u32, server: &Server) {
         server.snapshot().await.stale.then_some(())
     })
     .await;
-}
-
-async fn settled(server: &Server) {
-    until("freshness", async || !server.snapshot().await.stale).await;
 }
 
 async fn refused_because(server: &Server, expected: &str, cause: &str) {
@@ -89,13 +85,6 @@ async fn health(server: &Server) -> ServingStatus {
         .status()
 }
 
-async fn lists(server: &Server, kind: &str) -> f64 {
-    server
-        .metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}"))
-        .await
-        .unwrap()
-}
-
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn nothing_is_served_until_an_api_server_that_is_down_at_start_comes_up() {
@@ -119,14 +108,22 @@ async fn nothing_is_served_until_an_api_server_that_is_down_at_start_comes_up() 
 #[ignore = "needs a control plane"]
 async fn a_forbidden_list_is_never_an_empty_cluster() {
     let plane = small_cluster().await;
-    for (allowed, forbidden) in [("nodes", "pods"), ("pods", "nodes")] {
+    for (allowed, forbidden, scope) in [
+        ("nodes", "pods", " in all namespaces"),
+        ("pods", "nodes", ""),
+    ] {
         plane
             .account(allowed, &format!("--verb=list,watch --resource={allowed}"))
             .await;
         let kubeconfig =
             plane.kubeconfig(&plane.url, json!({ "token": plane.token(allowed).await }));
         let server = Server::spawn(&format!("--kubeconfig={kubeconfig}")).await;
-        refused_because(&server, "NOT_SYNCED", &format!("answered 403: {forbidden}")).await;
+        refused_because(
+            &server,
+            "NOT_SYNCED",
+            &format!("answered 403: {forbidden} must be listable and watchable{scope} by User"),
+        )
+        .await;
         plane.kubectl(&format!("create clusterrolebinding all-{allowed} --clusterrole=cluster-admin --serviceaccount=default:{allowed}")).await;
         assert_eq!(
             server
@@ -199,7 +196,7 @@ async fn a_killed_api_server_is_stale_at_once_then_refused_then_relisted() {
             != stale
         {}
     }
-    assert!(lists(&server, "nodes").await >= 2.0 && lists(&server, "pods").await >= 2.0);
+    assert!(server.list_count("nodes").await >= 2.0 && server.list_count("pods").await >= 2.0);
 }
 
 #[tokio::test]
@@ -211,12 +208,12 @@ async fn a_frozen_api_server_or_a_frozen_or_dead_etcd_is_stale_within_30_s() {
         frozen.signal(Signal::STOP);
         stale_within(30, &server).await;
         frozen.signal(Signal::CONT);
-        settled(&server).await;
+        server.until_fresh().await;
     }
     plane.etcd = None;
     stale_within(30, &server).await;
     plane.start_etcd();
-    settled(&server).await;
+    server.until_fresh().await;
 }
 
 #[tokio::test]
@@ -238,7 +235,7 @@ async fn a_restored_etcd_is_listed_afresh() {
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
 
     restart_with(&mut plane, "backup", "etcd").await;
-    settled(&server).await;
+    server.until_fresh().await;
     assert!(server.process.log().contains("etcd was restored"));
     assert_eq!(names(&server.nodes(api::NodeView::Basic).await), ["a"]);
     assert_eq!(server.node("a").await.free.unwrap().cpu_millis, 7000);
@@ -262,27 +259,13 @@ async fn a_quiet_cluster_stays_fresh_with_no_relist_and_a_silent_watch_does_not(
     plane.create(&node("b", Null)).await;
     stale_within(30, &server).await;
     proxy.heal();
-    settled(&server).await;
+    server.until_fresh().await;
     assert_eq!(
         (
             server.node("b").await.available,
-            lists(&server, "nodes").await
+            server.list_count("nodes").await
         ),
         (true, 1.0)
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn probes_and_watches_of_one_kind_share_a_connection() {
-    let (_plane, proxy, _server) = behind_proxy().await;
-    until("renewals", async || {
-        proxy.seen(&["/pods?", "nodeinfo-probe"]).len() >= 3
-    })
-    .await;
-    assert_eq!(
-        ["/nodes?", "/pods?"].map(|kind| proxy.connections(&[kind]).len()),
-        [1, 1]
     );
 }
 
@@ -330,7 +313,7 @@ async fn an_expired_version_is_relisted_and_only_the_real_differences_are_stream
         plane.delete(path).await;
         assert_eq!(next_change().await, [change]);
         proxy.heal();
-        settled(&server).await;
+        server.until_fresh().await;
     }
 }
 
@@ -347,7 +330,7 @@ async fn a_version_that_the_api_server_does_not_have_is_never_asked_for_again() 
     );
     proxy.cut_connections();
     until("a paged list", async || {
-        lists(&server, "nodes").await >= 2.0
+        server.list_count("nodes").await >= 2.0
     })
     .await;
     assert!(
@@ -367,9 +350,8 @@ async fn errors_are_retried_with_backoff_and_their_cause_is_shown_as_plain_text(
             Fault::Status(500, "etcdserver: leader changed"),
             "500: etcdserver: leader changed",
         ),
-        (Fault::Status(429, "slow down"), "429: slow down"),
         (Fault::Html(502), "502: <html>\\n<h1>Bad \\u{1b}[31mGateway"),
-        (Fault::Html(200), "not protobuf: <html>"),
+        (Fault::Html(200), "neither protobuf nor JSON: <html>"),
         (Fault::Body(vec![0xff; 8]), "claims 4294967295 bytes"),
     ];
     for (fault, cause) in cases {
@@ -381,14 +363,10 @@ async fn errors_are_retried_with_backoff_and_their_cause_is_shown_as_plain_text(
             Some(proxy.seen(proxy::NODE_WATCH).split_off(before)).filter(|seen| seen.len() > 3)
         })
         .await;
-        let least = if cause.starts_with("429") {
-            2 * SECOND
-        } else {
-            SECOND * 2 / 5
-        };
+        let least = SECOND * 2 / 5;
         assert!(tries[3] - tries[2] >= least, "{cause}: {tries:?}");
         proxy.heal();
-        settled(&server).await;
+        server.until_fresh().await;
     }
     assert!(!server.process.log().contains('\x1b'));
 }
@@ -403,7 +381,7 @@ async fn a_list_or_a_frame_that_is_cut_short_is_never_applied() {
             .await;
     }
     let proxy = Proxy::start(&plane).await;
-    proxy.inject(proxy::POD_LIST, Fault::CutAfter(5000));
+    proxy.inject(&["/api/v1/pods?"], Fault::CutAfter(5000));
     let server = Server::spawn(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
     refused_because(&server, "NOT_SYNCED", "connection to the API server failed").await;
     proxy.heal();
@@ -415,7 +393,7 @@ async fn a_list_or_a_frame_that_is_cut_short_is_never_applied() {
     stale_because(&server, "connection to the API server failed").await;
     assert_eq!(server.node("a").await.free.unwrap().cpu_millis, 5000);
     proxy.heal();
-    settled(&server).await;
+    server.until_fresh().await;
     assert_eq!(server.node("a").await.free.unwrap().cpu_millis, 4000);
 }
 
@@ -496,8 +474,8 @@ async fn after_an_upgrade_that_breaks_no_watch_pods_are_counted_again_by_the_new
             .len()
     };
     assert_eq!(unchecked().await, 0);
-    proxy.inject(&["/version"], Fault::Replace(b"v1.34", b"v1.36"));
-    until("a relist", async || lists(&server, "pods").await == 2.0).await;
+    proxy.inject(&["/version"], Fault::Replace(b"34", b"36"));
+    until("a relist", async || server.list_count("pods").await == 2.0).await;
     assert_eq!(unchecked().await, 1);
 }
 

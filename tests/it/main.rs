@@ -3,12 +3,16 @@
 mod access;
 mod cases;
 mod cli;
+mod clock;
 mod cluster;
 mod deploy;
 mod dumps;
 mod examples;
 mod faults;
 mod fit;
+mod freshness;
+mod kinds;
+mod kubeconfig;
 mod metrics;
 mod paging;
 mod queries;

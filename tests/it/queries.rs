@@ -191,6 +191,7 @@ async fn taints_decide_groups_and_availability() {
             filter,
             include_members: true,
             allow_stale: false,
+            ..Default::default()
         };
         server
             .client()
@@ -327,6 +328,7 @@ async fn each_part_of_a_filter_selects_for_every_rpc() {
             .get_cluster_statistics(api::GetClusterStatisticsRequest {
                 filter,
                 allow_stale: false,
+                ..Default::default()
             })
             .await;
         assert_eq!(

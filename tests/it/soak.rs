@@ -1,164 +1,96 @@
 //! Random writes and random faults on a real API server. `SOAK_FAULTS` sets how many faults, and `SOAK_SEED` which.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::{Duration, Instant},
-};
-
 use fastrand::Rng;
 use nodeinfo::{api, client::Mirror};
-use serde_json::{Value, Value::Null, json};
+use serde_json::{Value::Null, json};
 use tokio::time::sleep;
 
-use crate::support::{
-    SECOND,
-    control_plane::ControlPlane,
-    objects::*,
-    process::Signal,
-    proxy::{self, Fault, Proxy},
-    server::Server,
-    size_from_env, until,
+use crate::{
+    clock::{Clock, PROMISE, flood},
+    support::{
+        SECOND,
+        control_plane::ControlPlane,
+        etcd::Withhold,
+        objects::*,
+        process::Signal,
+        proxy::{self, Fault, Proxy},
+        server::Server,
+        size_from_env, until,
+    },
 };
 
-const PROMISE: Duration = Duration::from_secs(30);
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const SORTS_OF_FAULT: usize = 20;
 
-/// When each count was written. The count is kept in a label of the node `clock`, and in the image of the pod `clock`.
-type Ticks = RefCell<Vec<Instant>>;
-
-/// Writes fail while the control plane is down, and that is part of the soak.
-async fn write_randomly(client: kube::Client, mut rng: Rng, ticks: &Ticks) {
-    let call = async |method, path: &str, body: Value| {
-        tokio::time::timeout(
-            2 * SECOND,
-            crate::support::control_plane::call(&client, method, path, &body),
-        )
-        .await
-        .is_ok_and(|reply| reply.is_ok())
-    };
+async fn write_randomly(clock: &Clock, mut rng: Rng) {
     loop {
         let node_name = format!("n{}", rng.u8(..25));
         let pod_name = format!("p{}", rng.u8(..100));
         let node_path = format!("/api/v1/nodes/{node_name}");
         let pod_path = format!("{PODS}/{pod_name}");
         match rng.u8(..12) {
-            0 | 1 => call("POST", "/api/v1/nodes", node(&node_name, Null)).await,
-            2 => call("DELETE", &node_path, json!({})).await,
+            0 | 1 => {
+                clock
+                    .write("POST", "/api/v1/nodes", node(&node_name, Null))
+                    .await
+            }
+            2 => clock.write("DELETE", &node_path, json!({})).await,
             3 => {
-                call(
-                    "PATCH",
-                    &node_path,
-                    tainted(&[(rng.choice(["a", "b", "c"]).unwrap(), "", "NoSchedule")]),
-                )
-                .await
+                clock
+                    .write(
+                        "PATCH",
+                        &node_path,
+                        tainted(&[(rng.choice(["a", "b", "c"]).unwrap(), "", "NoSchedule")]),
+                    )
+                    .await
             }
             4 => {
-                call(
-                    "PATCH",
-                    &node_path,
-                    json!({ "spec": { "unschedulable": rng.bool(), "taints": null } }),
-                )
-                .await
+                clock
+                    .write(
+                        "PATCH",
+                        &node_path,
+                        json!({ "spec": { "unschedulable": rng.bool(), "taints": null } }),
+                    )
+                    .await
             }
             5 => {
-                call(
-                    "PATCH",
-                    &format!("{pod_path}/status"),
-                    json!({ "status": { "phase": rng.choice(["Running", "Succeeded"]) } }),
-                )
-                .await
+                clock
+                    .write(
+                        "PATCH",
+                        &format!("{pod_path}/status"),
+                        json!({ "status": { "phase": rng.choice(["Running", "Succeeded"]) } }),
+                    )
+                    .await
             }
             6 | 7 => {
-                call(
-                    "DELETE",
-                    &pod_path,
-                    json!({ "gracePeriodSeconds": rng.choice([0, 0, 600]) }),
-                )
-                .await
+                clock
+                    .write(
+                        "DELETE",
+                        &pod_path,
+                        json!({ "gracePeriodSeconds": rng.choice([0, 0, 600]) }),
+                    )
+                    .await
             }
             _ => {
-                call(
-                    "POST",
-                    PODS,
-                    pod(
-                        &pod_name,
-                        &node_name,
-                        cpu(&format!("{}m", rng.u16(..2000))),
-                        Null,
-                    ),
-                )
-                .await
+                clock
+                    .write(
+                        "POST",
+                        PODS,
+                        pod(
+                            &pod_name,
+                            &node_name,
+                            cpu(&format!("{}m", rng.u16(..2000))),
+                            Null,
+                        ),
+                    )
+                    .await
             }
         };
-        let count = ticks.borrow().len().to_string();
-        let image = json!({ "spec": { "containers": [{ "name": "main", "image": count }] } });
-        let ticked = call(
-            "PATCH",
-            "/api/v1/nodes/clock",
-            labelled(json!({ "count": count })),
-        )
-        .await;
-        if ticked && call("PATCH", &format!("{PODS}/clock"), image).await {
-            ticks.borrow_mut().push(Instant::now());
-        }
         sleep(SECOND / 20).await;
     }
 }
 
-/// Fails on a fresh reply that lacks a write made more than 30 s before it was asked for.
-async fn check_freshness(
-    server: &Server,
-    mirror: &Mirror<api::Node>,
-    ticks: &Ticks,
-    worst: &Cell<Duration>,
-) {
-    let client = server.client();
-    loop {
-        let asked = Instant::now();
-        let check = |is_stale: bool, count: &str| {
-            let first_missing = ticks
-                .borrow()
-                .get(count.parse().map_or(0, |count: usize| count + 1))
-                .copied();
-            let behind = first_missing
-                .filter(|_| !is_stale)
-                .map_or(Duration::ZERO, |at| asked.saturating_duration_since(at));
-            assert!(behind <= PROMISE, "a fresh reply was {behind:?} behind");
-            worst.set(worst.get().max(behind));
-        };
-        let node = client
-            .get_node(api::GetNodeRequest {
-                name: "clock".into(),
-                allow_stale: true,
-            })
-            .await
-            .unwrap();
-        check(
-            node.snapshot.unwrap().stale,
-            &node.node.unwrap().labels["count"],
-        );
-        let pods = client
-            .list_pods(api::ListPodsRequest {
-                name: "clock".into(),
-                allow_stale: true,
-                ..Default::default()
-            })
-            .await
-            .unwrap();
-        check(
-            pods.snapshot.unwrap().stale,
-            &pods.pods[0].containers[0].image,
-        );
-        let picture = mirror.picture();
-        check(
-            picture.is_stale(),
-            &picture.get("clock").unwrap().labels["count"],
-        );
-        sleep(SECOND / 10).await;
-    }
-}
-
-async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, index: usize) {
+async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, sort: usize) {
     let requests = rng
         .choice([
             proxy::ANY,
@@ -170,7 +102,7 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
         .unwrap();
     let watch = rng.choice([proxy::NODE_WATCH, proxy::POD_WATCH]).unwrap();
     let length = SECOND.mul_f64(0.2 + 3.0 * rng.f64());
-    match index % 12 {
+    match sort {
         0 => {
             // Long enough that the promise would be broken if the silence went unnoticed.
             proxy.inject(watch, Fault::Silence);
@@ -181,13 +113,12 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
             plane.start_api_server().await;
         }
         2 | 3 => {
-            let frozen = [&plane.api_server, &plane.etcd][index % 2]
-                .as_ref()
-                .unwrap();
+            let frozen = [&plane.api_server, &plane.etcd][sort % 2].as_ref().unwrap();
             frozen.signal(Signal::STOP);
             sleep(3 * length).await;
             frozen.signal(Signal::CONT);
         }
+        12.. => inject_quiet_fault(plane, proxy, sort).await,
         kind => {
             let (requests, fault) = match kind {
                 4 => (watch, proxy::gone_frame()),
@@ -210,16 +141,57 @@ async fn inject_fault(plane: &mut ControlPlane, proxy: &Proxy, rng: &mut Rng, in
     proxy.heal();
 }
 
+/// The faults that break no connection. Those that hide changes last long enough to break the promise.
+async fn inject_quiet_fault(plane: &ControlPlane, proxy: &Proxy, sort: usize) {
+    match sort {
+        12 => {
+            proxy.inject(proxy::ANY, Fault::SlowLink);
+            flood(plane, 6000).await;
+            sleep(PROMISE).await;
+        }
+        13 => {
+            plane.relay().withhold(Withhold::WatchEvents);
+            sleep(PROMISE + 3 * SECOND).await;
+        }
+        14 => {
+            plane.relay().withhold(Withhold::WatchEvents);
+            sleep(2 * SECOND).await;
+            let newcomer = Server::spawn(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
+            sleep(10 * SECOND).await;
+            assert!(!newcomer.is_ready().await, "an old first list was served");
+        }
+        15 => {
+            plane.relay().withhold(Withhold::ProgressNotifications);
+            sleep(10 * SECOND).await;
+        }
+        16..=18 => {
+            let faults = [
+                Fault::Throttle(30),
+                Fault::Buffer,
+                Fault::Latency(6 * SECOND),
+            ];
+            proxy.inject(proxy::ANY, faults[sort - 16].clone());
+            sleep(15 * SECOND).await;
+        }
+        _ => {
+            let sick = plane.second_api_server().await;
+            sick.relay().withhold(Withhold::Everything);
+            proxy.balance(&[plane, &sick]);
+            proxy.cut_connections();
+            sleep(PROMISE + 3 * SECOND).await;
+            proxy.balance(&[plane]);
+        }
+    }
+    plane.relay().withhold(Withhold::Nothing);
+}
+
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_to_a_fresh_list() {
-    let faults = size_from_env("SOAK_FAULTS", 12);
+    let faults = size_from_env("SOAK_FAULTS", SORTS_OF_FAULT);
     let mut rng = Rng::with_seed(size_from_env("SOAK_SEED", 1) as u64);
-    let mut plane = ControlPlane::start().await;
-    plane
-        .create(&node("clock", labelled(json!({ "count": "none" }))))
-        .await;
-    plane.create(&pod("clock", "clock", Null, Null)).await;
+    let mut plane = ControlPlane::start_with_relay().await;
+    let clock = Clock::install(&plane).await;
     let proxy = Proxy::start(&plane).await;
     let server = Server::start(&format!(
         "--kubeconfig={} --tolerate=a,b --max-staleness=20s",
@@ -239,26 +211,23 @@ async fn through_random_faults_no_fresh_reply_is_30_s_behind_and_all_ends_equal_
     let groups = server.client().mirror_groups(Default::default());
     mirrors[0].fresh().await.unwrap();
 
-    let ticks = Ticks::default();
-    let worst = Cell::default();
-    let writes = write_randomly(plane.client.clone(), rng.fork(), &ticks);
+    let writes = write_randomly(&clock, rng.fork());
     let faulting = async {
-        for index in 0..faults {
-            inject_fault(&mut plane, &proxy, &mut rng, index).await;
+        for sort in (0..SORTS_OF_FAULT).cycle().take(faults) {
+            inject_fault(&mut plane, &proxy, &mut rng, sort).await;
             // Half of the faults land while the last is still being recovered from.
-            if rng.bool() || index % 12 == 11 {
-                until("recovery", async || !server.snapshot().await.stale).await;
+            if rng.bool() || sort + 1 == SORTS_OF_FAULT {
+                server.until_fresh().await;
             }
         }
     };
     tokio::select! {
-        () = faulting => {}
-        _ = async { tokio::join!(writes, check_freshness(&server, &mirrors[0], &ticks, &worst)) } => {}
+        () = clock.keeps_the_promise(&server, faulting) => {}
+        () = writes => {}
     }
     println!(
-        "{faults} faults, {} rounds of writes; the worst fresh reply was {:?} behind",
-        ticks.borrow().len(),
-        worst.get()
+        "{faults} faults; the worst fresh reply was {:?} behind",
+        clock.worst.get()
     );
 
     // The reference comes by way of kubectl, so it shares none of the list and watch code.

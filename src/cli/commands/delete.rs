@@ -46,6 +46,7 @@ impl Args {
                 name: name.into(),
                 uid,
                 dry_run,
+                ..Default::default()
             })
             .await;
         self.write.report(name, "deleted", &session.check(reply)?)
@@ -60,6 +61,7 @@ async fn confirm(session: &Session, name: &str) -> Result<String> {
             .get_node(api::GetNodeRequest {
                 name: name.into(),
                 allow_stale: false,
+                ..Default::default()
             })
             .await,
     )?;

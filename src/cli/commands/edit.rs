@@ -262,6 +262,7 @@ async fn update(
             .get_node(api::GetNodeRequest {
                 name: request.name.clone(),
                 allow_stale: false,
+                ..Default::default()
             })
             .await;
         let read = session.check(read)?;

@@ -91,6 +91,7 @@ impl Args {
             filter: Some(self.filter.to_api()),
             topology_key: self.by.clone().unwrap_or_default(),
             max_nodes: 0,
+            ..Default::default()
         };
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.check_fit(request).await)?;

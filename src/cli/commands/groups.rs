@@ -35,6 +35,7 @@ impl Args {
             allow_stale,
             filter,
             include_members: self.members,
+            ..Default::default()
         };
         let session = self.target.connect(given).await?;
         let reply = session.check(session.client.list_node_groups(request).await)?;

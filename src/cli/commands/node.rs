@@ -31,6 +31,7 @@ impl Args {
             .get_node(api::GetNodeRequest {
                 name,
                 allow_stale: self.target.allow_stale,
+                ..Default::default()
             })
             .await;
         let reply = session.check(reply)?;

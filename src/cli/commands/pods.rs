@@ -63,6 +63,7 @@ impl Args {
                 .get_node(api::GetNodeRequest {
                     name,
                     allow_stale: true,
+                    ..Default::default()
                 })
                 .await;
             node.err()

@@ -80,6 +80,7 @@ impl Args {
         let request = api::GetClusterStatisticsRequest {
             allow_stale: self.target.allow_stale,
             filter: Some(self.filter.to_api()),
+            ..Default::default()
         };
         let reply = session.check(session.client.get_cluster_statistics(request).await)?;
         Ok((session, reply))

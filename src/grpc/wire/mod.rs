@@ -1,6 +1,7 @@
 //! Conversion between the model and the API's messages.
 
 mod fit;
+mod kinds;
 mod node;
 mod pod;
 mod request;
@@ -9,8 +10,9 @@ mod totals;
 use std::collections::BTreeMap;
 
 pub use fit::{candidate, fit, topology_key};
+pub use kinds::{followed_kinds, tenant_quota};
 pub use node::{View, member, node_item};
-pub use request::{count, edit, filter};
+pub use request::{count, edit, filter, resource_versions};
 pub use totals::{all_groups, partial_groups, statistics};
 
 use crate::{

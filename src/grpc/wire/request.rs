@@ -6,6 +6,7 @@ use crate::{
     api,
     grpc::error::{Error, Result},
     k8s::manifest::label_key,
+    kinds::Kind,
     model::{Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, selector::Target},
     printable::quoted,
     query::Filter,
@@ -29,6 +30,23 @@ pub(super) fn effect(field: &str, number: i32) -> Result<Option<Effect>> {
         api::TaintEffect::PreferNoSchedule => Some(Effect::PreferNoSchedule),
         api::TaintEffect::NoExecute => Some(Effect::NoExecute),
     })
+}
+
+/// The versions that are set, each with its kind.
+pub fn resource_versions(after: &api::ResourceVersions) -> Result<Vec<(Kind, u64)>> {
+    let given = [(Kind::Node, &after.nodes), (Kind::Pod, &after.pods)];
+    let parse = |(kind, text): (Kind, &String)| match text.parse() {
+        Ok(version) => Ok((kind, version)),
+        Err(_) => Err(Error::invalid(
+            format_args!("after.{}", kind.plural()),
+            format_args!("{} is not a resource version", quoted(text)),
+        )),
+    };
+    given
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(parse)
+        .collect()
 }
 
 pub fn filter(filter: &Option<api::NodeFilter>) -> Result<Filter> {

@@ -1,19 +1,17 @@
 //! Groups and statistics on the wire.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use prost::Message;
 
 use super::{free, member, resources};
 use crate::{
-    api::{self, tenant_quota::State},
+    api,
     context::{ClassifiedNode, Counts, Group, NodeEntry, Snapshot, Summary, Totals},
     grpc::{
         encoded,
         reply::{Items, ItemsBuilder, put_field},
     },
-    model::{ResourceName, TenantQuota, Text, saturate},
+    model::Text,
 };
 
 const GROUP_ALL_FIELD: u32 = 4;
@@ -78,7 +76,6 @@ fn members<'a>(nodes: impl Iterator<Item = &'a ClassifiedNode>) -> Bytes {
 pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatisticsResponse {
     let pending = &snapshot.pending;
     api::GetClusterStatisticsResponse {
-        snapshot: None,
         counts: Some(totals.counts.into()),
         all: Some(summary(&totals.all())),
         available: Some(summary(&totals.available)),
@@ -87,12 +84,7 @@ pub fn statistics(snapshot: &Snapshot, totals: &Totals) -> api::GetClusterStatis
             requests: resources(&pending.requests),
             limits: resources(&pending.limits),
         }),
-        tenant_quota: Some(quota(
-            snapshot
-                .quota
-                .as_deref()
-                .unwrap_or(&TenantQuota::Unavailable),
-        )),
+        ..Default::default()
     }
 }
 
@@ -104,31 +96,6 @@ fn summary(summary: &Summary) -> api::ResourceSummary {
         limits: resources(&summary.limits),
         releasing: resources(&summary.releasing),
         free: free(&summary.free, &summary.allocatable),
-    }
-}
-
-fn quota(quota: &TenantQuota) -> api::TenantQuota {
-    let only = |state: State| api::TenantQuota {
-        state: state.into(),
-        ..Default::default()
-    };
-    let amounts = |amounts: &BTreeMap<ResourceName, i128>| {
-        amounts
-            .iter()
-            .map(|(name, amount)| (name.to_string(), saturate(*amount)))
-            .collect()
-    };
-    match quota {
-        TenantQuota::NotInstalled => only(State::NotInstalled),
-        TenantQuota::Forbidden => only(State::Forbidden),
-        TenantQuota::Unavailable => only(State::Unavailable),
-        TenantQuota::Read(totals) => api::TenantQuota {
-            state: State::Ok.into(),
-            quota_count: totals.count as i32,
-            requests: amounts(&totals.requests),
-            limits: amounts(&totals.limits),
-            unreadable_values: totals.unreadable_values as i32,
-        },
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{FieldError, join};
 use crate::{
-    k8s::meta::nullable,
+    k8s::slim::nullable,
     model::{
         self, AffinityTerm, Candidate, Effect, Selector, Text,
         selector::{Requirement, Test, is_label_key},

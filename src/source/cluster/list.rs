@@ -1,125 +1,147 @@
-//! Reading a full list, one object at a time.
+//! Reading a list, or one page of it, one object at a time.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
+use futures_util::TryStreamExt;
+use http::{HeaderValue, header::ACCEPT_ENCODING};
 use kube::api::{ListParams, VersionMatch};
-use tokio::time::Instant;
-use tokio_stream::StreamExt;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Collection,
+    follower::{Fault, ListFrom, Page},
     framing::{self, ListPart},
 };
 use crate::{
-    apiserver::{ApiError, within},
+    apiserver::{ApiError, Objects, within},
+    context::Change,
     k8s::ListMeta,
-    metrics::METRICS,
-    model::Change,
 };
 
 const PAGE_SIZE: u32 = 500;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// A proxy may hold back a whole reply, which the API server can take a minute to send.
+const FIRST_BYTE_LIMIT: Duration = Duration::from_secs(75);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum ListFrom {
-    /// The API server's cache, in one reply, and no older than what has been seen.
-    Cache,
-    /// Whatever is current, in pages, since one reply from etcd can exhaust the API server's memory.
-    Storage,
-}
-
-struct Progress {
-    count: usize,
-    nameless: usize,
-    next_report: Instant,
-}
-
 impl Collection {
-    /// Sends the whole list to the feed.
-    pub(super) async fn list(&mut self, from: ListFrom) -> Result<(), ApiError> {
-        let started = Instant::now();
-        let mut progress = Progress {
-            count: 0,
-            nameless: 0,
-            next_report: started + PROGRESS_INTERVAL,
+    /// Sends the objects to the feed. The first page begins a list there, and the last ends it.
+    pub(super) async fn list(&self, from: ListFrom) -> Result<Page, Fault> {
+        if !matches!(
+            from,
+            ListFrom::Storage {
+                continue_token: Some(_)
+            }
+        ) {
+            self.nameless.set(0);
+            self.feed.send(Change::ListStarted(self.kind)).await;
+        }
+        self.reads.wait_for_credentials().await?;
+        let reply = match within(
+            FIRST_BYTE_LIMIT,
+            self.get(&self.reads, self.list_request(from)?),
+        )
+        .await
+        {
+            Err(error) if is_timeout(&error) => return Err(Fault::ListCutShort(error)),
+            reply => reply?,
         };
-        self.feed.send(Change::ListStarted(self.kind)).await;
-        let mut page = self.read_page(self.params(from), &mut progress).await?;
-        while !page.continue_token.is_empty() {
-            page = self
-                .read_page(
-                    self.params(ListFrom::Storage)
-                        .continue_token(&page.continue_token),
-                    &mut progress,
-                )
-                .await?;
+        let page = self.stage(reply).await.map_err(Fault::ListCutShort)?;
+        if page.continue_token.is_none() {
+            self.feed
+                .send(Change::ListFinished {
+                    kind: self.kind,
+                    nameless: self.nameless.get(),
+                })
+                .await;
         }
-        if page.resource_version.is_empty() {
-            return Err(ApiError::Malformed(
-                "the list has no resource version".into(),
-            ));
-        }
-        self.feed
-            .send(Change::ListFinished {
-                kind: self.kind,
-                nameless: progress.nameless,
-            })
-            .await;
-        self.advance_to(page.resource_version).await;
-        METRICS.lists.with_label_values(&[self.kind.plural()]).inc();
-        tracing::info!(count = progress.count, took = ?started.elapsed(), "listed {}", self.kind.plural());
-        Ok(())
+        Ok(page)
     }
 
-    fn params(&self, from: ListFrom) -> ListParams {
+    fn list_request(&self, from: ListFrom) -> Result<http::Request<Vec<u8>>, ApiError> {
         let params = ListParams {
             field_selector: self.field_selector(),
             ..ListParams::default()
         };
         match from {
-            ListFrom::Cache if self.version.is_empty() => params.match_any(),
-            ListFrom::Cache => params
-                .at(&self.version)
-                .matching(VersionMatch::NotOlderThan),
-            ListFrom::Storage => params.limit(PAGE_SIZE),
-        }
-    }
-
-    async fn read_page(
-        &self,
-        params: ListParams,
-        progress: &mut Progress,
-    ) -> Result<ListMeta, ApiError> {
-        let body = within(
-            SILENCE_LIMIT,
-            self.api.protobuf(self.requests().list(&params)?),
-        )
-        .await?;
-        let mut parts = pin!(framing::list_parts(body).timeout(SILENCE_LIMIT));
-        let mut meta = ListMeta::default();
-        while let Some(part) = parts.next().await {
-            match part.map_err(|_| ApiError::Silent(SILENCE_LIMIT))?? {
-                ListPart::Meta(found) => meta = found,
-                ListPart::Item(bytes) => self.stage(&bytes, progress).await,
+            ListFrom::Cache { not_older_than } => {
+                let params = params
+                    .at(&not_older_than.to_string())
+                    .matching(VersionMatch::NotOlderThan);
+                Ok(self.requests().list(&params)?)
+            }
+            ListFrom::Storage { continue_token } => {
+                let mut request = self.requests().list(&ListParams {
+                    continue_token,
+                    ..params.limit(PAGE_SIZE)
+                })?;
+                request
+                    .headers_mut()
+                    .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+                Ok(request)
             }
         }
-        Ok(meta)
     }
 
-    async fn stage(&self, bytes: &[u8], progress: &mut Progress) {
-        match self.decode(bytes) {
-            (Some(object), _) => self.feed.send(Change::Listed(object)).await,
-            (None, _) => progress.nameless += 1,
-        }
-        progress.count += 1;
-        if Instant::now() > progress.next_report {
-            progress.next_report = Instant::now() + PROGRESS_INTERVAL;
-            tracing::info!(
-                count = progress.count,
-                "still listing {}",
-                self.kind.plural()
-            );
+    async fn stage(&self, reply: Objects) -> Result<Page, ApiError> {
+        let encoding = reply.encoding;
+        let conversion = self.conversion();
+        let mut next_report = Instant::now() + PROGRESS_INTERVAL;
+        let mut count = 0;
+        read_page(reply, async |bytes| {
+            match self.decode(encoding, bytes, &conversion).object {
+                Some(object) => self.feed.send(Change::Listed(object)).await,
+                None => self.nameless.update(|nameless| nameless + 1),
+            }
+            count += 1;
+            if Instant::now() > next_report {
+                next_report = Instant::now() + PROGRESS_INTERVAL;
+                tracing::info!(count, "still listing {}", self.kind.plural());
+            }
+        })
+        .await
+    }
+}
+
+/// Whether the reply took too long for us, or for something on its way.
+fn is_timeout(error: &ApiError) -> bool {
+    matches!(
+        error,
+        ApiError::Silent(_)
+            | ApiError::Status {
+                code: 502 | 504,
+                ..
+            }
+    ) && !error.is_version_too_large()
+}
+
+/// Shows each item to `visit`, still encoded.
+pub(super) async fn read_page(
+    reply: Objects,
+    mut visit: impl AsyncFnMut(&[u8]),
+) -> Result<Page, ApiError> {
+    let mut parts = framing::list_parts(reply);
+    let mut meta = ListMeta::default();
+    let mut object_count = 0;
+    while let Some(part) = timeout(SILENCE_LIMIT, parts.try_next())
+        .await
+        .map_err(|_| ApiError::Silent(SILENCE_LIMIT))??
+    {
+        match part {
+            ListPart::Meta(found) => meta = found,
+            ListPart::Item(bytes) => {
+                object_count += 1;
+                visit(&bytes).await;
+            }
         }
     }
+    let version = meta.resource_version.parse();
+    Ok(Page {
+        version: version.map_err(|_| {
+            ApiError::Malformed("the list has no resource version that is a number".into())
+        })?,
+        object_count,
+        newest_object: 0,
+        continue_token: Some(meta.continue_token).filter(|token| !token.is_empty()),
+    })
 }

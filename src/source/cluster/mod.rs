@@ -1,81 +1,61 @@
-//! Following a real cluster, with one loop for nodes and one for pods.
+//! Following a real cluster, with one loop for each kind.
 //!
-//! No failure ends this. Each is reported as a change, so that readers learn of it, and then retried.
+//! [`follower`] decides what to do, and the rest of this module does it. No failure ends a loop: each is reported as a
+//! change, so that readers learn of it, and then retried.
 
+mod check;
 mod follow;
+mod follower;
 pub mod framing;
 mod list;
-mod probe;
-mod quota;
+mod release;
 mod watch;
 
+use futures_util::future::join_all;
 use kube::core::Request;
 
 use super::Feed;
 use crate::{
-    apiserver::{Api, ApiError},
-    k8s::{self, Conversion},
-    model::{Change, Kind, Object},
+    apiserver::{Api, ApiError, Cluster, Objects},
+    k8s::{Conversion, Encoding},
+    kinds::{self, Decoded, Kind, Scope},
 };
 
-pub(super) async fn run(
-    config: kube::Config,
-    managed_label: Option<String>,
-    feed: Feed,
-) -> anyhow::Result<()> {
-    let conversion = Conversion {
-        managed_label,
-        ..Conversion::default()
-    };
-    let collection = |kind| {
-        let conversion = conversion.clone();
-        let feed = feed.clone();
-        Api::new(config.clone()).map(|api| Collection {
-            kind,
-            api,
-            conversion,
-            feed,
-            version: String::new(),
-        })
-    };
+pub(super) async fn run(cluster: Cluster, managed_label: Option<String>, feed: Feed) {
     let restores = tokio::sync::watch::Sender::new(());
+    let conversion = tokio::sync::watch::Sender::new(None);
+    let follow = |kind| {
+        let collection = Collection {
+            kind,
+            reads: Api::new(cluster.clone()),
+            checks: Api::new(cluster.clone()),
+            conversion: conversion.subscribe(),
+            nameless: Default::default(),
+            feed: feed.clone(),
+        };
+        follow::run(collection, &restores)
+    };
     tokio::join!(
-        follow::run(collection(Kind::Node)?, &restores),
-        follow::run(collection(Kind::Pod)?, &restores),
-        quota::run(Api::new(config.clone())?, &feed),
+        release::track(Api::new(cluster.clone()), managed_label, &conversion, &feed),
+        join_all(Kind::ALL.map(follow)),
     );
-    Ok(())
 }
 
-/// All objects of one kind, and how far they have been read.
+/// All objects of one kind on the API server.
 struct Collection {
     kind: Kind,
-    /// Used for one request at a time, so that all go over one connection. Behind a load balancer, a probe then
-    /// vouches for the same API server that is being watched.
-    api: Api,
-    conversion: Conversion,
+    reads: Api,
+    checks: Api,
+    /// `None` until the Kubernetes release is known.
+    conversion: tokio::sync::watch::Receiver<Option<Conversion>>,
+    /// The objects without a name in the pages of the current list.
+    nameless: std::cell::Cell<usize>,
     feed: Feed,
-    /// The last resource version seen, which is empty before the first list.
-    version: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("the API server ended the watch early")]
-    EndedEarly,
-    #[error("the watch is still delivering old changes")]
-    Backlog,
-    #[error("a change could not be decoded, not even its object's name")]
-    Nameless,
-    #[error("resource versions went backwards, so etcd was restored")]
-    Restored,
 }
 
 impl Collection {
     fn requests(&self) -> Request {
-        Request::new(format!("/api/v1/{}", self.kind.plural()))
+        Request::new(self.kind.path(None))
     }
 
     /// Finished pods hold nothing, so the API server need not send them. One that finishes arrives as a delete.
@@ -83,23 +63,41 @@ impl Collection {
         (self.kind == Kind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".into())
     }
 
-    /// The object, if it has so much as a name, and its resource version.
-    fn decode(&self, bytes: &[u8]) -> (Option<Object>, String) {
-        let decoded = k8s::decode(self.kind, bytes, &self.conversion);
-        if let Some(problem) = decoded.problem {
+    fn conversion(&self) -> Conversion {
+        self.conversion.borrow().clone().unwrap_or_default()
+    }
+
+    fn decode(&self, encoding: Encoding, bytes: &[u8], conversion: &Conversion) -> Decoded {
+        let decoded = kinds::decode(self.kind, encoding, bytes, conversion);
+        if let Some(problem) = &decoded.problem {
             tracing::error!(%problem, "one of the {} cannot be decoded", self.kind.plural());
         }
-        (decoded.object, decoded.resource_version)
+        decoded
     }
 
-    fn version_number(&self) -> Option<u64> {
-        self.version.parse().ok()
+    async fn get(&self, api: &Api, request: http::Request<Vec<u8>>) -> Result<Objects, ApiError> {
+        api.objects(request)
+            .await
+            .map_err(|error| self.explain_refusal(error))
     }
 
-    async fn advance_to(&mut self, version: String) {
-        self.version = version;
-        if let (Kind::Node, Some(number)) = (self.kind, self.version_number()) {
-            self.feed.send(Change::NodesSeenUpTo(number)).await;
+    /// The API server's own message would blame the name that a check asks for, in one namespace.
+    fn explain_refusal(&self, mut error: ApiError) -> ApiError {
+        if let ApiError::Status {
+            code: 403, message, ..
+        } = &mut error
+            && let Some((_, rest)) = message.split_once(" is forbidden: ")
+            && let Some((user, _)) = rest.split_once(" cannot ")
+        {
+            let scope = match self.kind.declaration().scope {
+                Scope::Namespaced => " in all namespaces",
+                Scope::Cluster => "",
+            };
+            *message = format!(
+                "{} must be listable and watchable{scope} by {user}",
+                self.kind.plural()
+            );
         }
+        error
     }
 }

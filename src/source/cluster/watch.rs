@@ -3,96 +3,144 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, LocalBoxStream},
+};
 use kube::api::WatchParams;
-use prost::Message;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
-use super::{Collection, Fault, framing};
+use super::{
+    Collection,
+    follower::{Fault, Outcome},
+    framing,
+};
 use crate::{
-    apiserver::ApiError,
-    k8s::{self, Status, WatchEvent},
+    apiserver::{ApiError, within},
+    context::Change,
+    k8s::{Conversion, Encoding, Identity, Status, WatchEvent},
+    kinds::Object,
     metrics::METRICS,
-    model::Change,
     printable::quoted,
 };
 
-const OVERRUN: Duration = Duration::from_secs(5);
-/// A watch that was silent for this long had nothing waiting to be sent.
-const LULL: Duration = Duration::from_millis(250);
+/// How long a watch may be silent past its time. One that is still delivering is read for as long as that takes.
+const GRACE: Duration = Duration::from_secs(10);
+
+struct Watch<'a> {
+    collection: &'a Collection,
+    frames: LocalBoxStream<'static, Result<Bytes, ApiError>>,
+    encoding: Encoding,
+    conversion: Conversion,
+    /// Ending before this is a failure.
+    earliest_end: Instant,
+    expected_end: Instant,
+}
 
 impl Collection {
-    /// Sends each change to the feed. Succeeds only if the watch ends on time, and says whether it never had a lull.
-    pub(super) async fn watch(&mut self, seconds: u32) -> Result<bool, Fault> {
-        let params = WatchParams {
-            field_selector: self.field_selector(),
-            ..WatchParams::default()
-        }
-        .timeout(seconds);
-        let request = self
-            .requests()
-            .watch(&params, &self.version)
-            .map_err(ApiError::from)?;
-        let started = Instant::now();
-        let length = Duration::from_secs(seconds.into());
-        let changes = async {
-            let mut frames = framing::watch_frames(self.api.protobuf(request).await?);
-            let mut waiting_since = Instant::now();
-            let mut is_busy = true;
-            loop {
-                let frame = frames.try_next().await?;
-                is_busy &= waiting_since.elapsed() < LULL;
-                let Some(frame) = frame else {
-                    return Ok(is_busy);
-                };
-                self.handle(frame).await?;
-                waiting_since = Instant::now();
-            }
+    /// Sends each change to the feed, and then yields its outcome. The last outcome says how the watch ended.
+    pub(super) async fn watch(&self, from: u64, length: Duration) -> LocalBoxStream<'_, Outcome> {
+        let watch = match Watch::open(self, from, length).await {
+            Ok(watch) => watch,
+            Err(error) => return stream::iter([Outcome::ReadFailed(error.into())]).boxed_local(),
         };
-        let silent = Fault::Api(ApiError::Silent(length + OVERRUN));
-        let is_busy = timeout(length + OVERRUN, changes)
-            .await
-            .unwrap_or(Err(silent))?;
-        if started.elapsed() < length.mul_f32(0.9) {
-            Err(Fault::EndedEarly)
-        } else {
-            Ok(is_busy)
+        let outcomes = stream::unfold(Some(watch), async |watch| {
+            let mut watch = watch?;
+            let outcome = watch.next().await.unwrap_or_else(Outcome::ReadFailed);
+            let goes_on = matches!(outcome, Outcome::Changed { .. } | Outcome::Bookmark { .. });
+            Some((outcome, goes_on.then_some(watch)))
+        });
+        outcomes.boxed_local()
+    }
+}
+
+impl<'a> Watch<'a> {
+    async fn open(
+        collection: &'a Collection,
+        from: u64,
+        length: Duration,
+    ) -> Result<Self, ApiError> {
+        let params = WatchParams {
+            field_selector: collection.field_selector(),
+            ..WatchParams::default()
+        };
+        let request = collection
+            .requests()
+            .watch(&params.timeout(length.as_secs() as u32), &from.to_string())?;
+        collection.reads.wait_for_credentials().await?;
+        let earliest_end = Instant::now() + length.mul_f32(0.9);
+        // A proxy that buffers sends nothing until the watch is over.
+        let reply = within(length + GRACE, collection.get(&collection.reads, request)).await?;
+        Ok(Self {
+            collection,
+            encoding: reply.encoding,
+            frames: framing::watch_frames(reply).boxed_local(),
+            conversion: collection.conversion(),
+            earliest_end,
+            expected_end: Instant::now() + length,
+        })
+    }
+
+    async fn next(&mut self) -> Result<Outcome, Fault> {
+        let now = Instant::now();
+        let deadline = now.max(self.expected_end) + GRACE;
+        let frame = timeout_at(deadline, self.frames.try_next()).await;
+        match frame.map_err(|_| ApiError::Silent(deadline - now))?? {
+            Some(frame) => {
+                self.handle(WatchEvent::decode(self.encoding, frame).map_err(ApiError::from)?)
+                    .await
+            }
+            None if Instant::now() < self.earliest_end => Err(Fault::EndedEarly),
+            None => Ok(Outcome::WatchEnded),
         }
     }
 
-    async fn handle(&mut self, frame: Bytes) -> Result<(), Fault> {
-        let event = WatchEvent::decode(frame).map_err(ApiError::from)?;
-        let bytes = k8s::unwrap_envelope(event.object.raw).ok_or(Fault::Nameless)?;
-        let version = match &*event.kind {
-            "ADDED" | "MODIFIED" | "DELETED" => {
-                METRICS
-                    .events
-                    .with_label_values(&[self.kind.plural()])
-                    .inc();
-                let (object, version) = self.decode(&bytes);
-                let change = if event.kind == "DELETED" {
-                    Change::Delete
-                } else {
-                    Change::Apply
-                };
-                self.feed.send(change(object.ok_or(Fault::Nameless)?)).await;
-                version
+    async fn handle(&self, event: WatchEvent) -> Result<Outcome, Fault> {
+        match &*event.kind {
+            "ADDED" => self.send(&event.object, Change::Apply, 1).await,
+            "MODIFIED" => self.send(&event.object, Change::Apply, 0).await,
+            "DELETED" => self.send(&event.object, Change::Delete, -1).await,
+            "BOOKMARK" => {
+                let bookmark: Identity = self
+                    .encoding
+                    .decode(&event.object)
+                    .map_err(ApiError::from)?;
+                let version = bookmark
+                    .metadata
+                    .resource_version
+                    .parse()
+                    .map_err(|_| Fault::Nameless)?;
+                Ok(Outcome::Bookmark { version })
             }
-            "BOOKMARK" => k8s::decode(self.kind, &bytes, &self.conversion).resource_version,
             "ERROR" => {
-                return Err(Status::decode(bytes)
-                    .map_or_else(ApiError::from, ApiError::from)
-                    .into());
+                let status: Status = self
+                    .encoding
+                    .decode(&event.object)
+                    .map_err(ApiError::from)?;
+                Err(ApiError::from(status).into())
             }
             other => {
-                return Err(
-                    ApiError::Malformed(format!("unknown event type {}", quoted(other))).into(),
-                );
+                Err(ApiError::Malformed(format!("unknown event type {}", quoted(other))).into())
             }
-        };
-        if !version.is_empty() {
-            self.advance_to(version).await;
         }
-        Ok(())
+    }
+
+    async fn send(
+        &self,
+        bytes: &[u8],
+        change: fn(Object) -> Change,
+        growth: i64,
+    ) -> Result<Outcome, Fault> {
+        let Collection { kind, feed, .. } = self.collection;
+        METRICS.events.with_label_values(&[kind.plural()]).inc();
+        let decoded = self
+            .collection
+            .decode(self.encoding, bytes, &self.conversion);
+        let (object, version) = decoded
+            .object
+            .zip(decoded.resource_version)
+            .ok_or(Fault::Nameless)?;
+        feed.send(change(object)).await;
+        Ok(Outcome::Changed { version, growth })
     }
 }

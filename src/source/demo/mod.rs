@@ -9,7 +9,7 @@ pub use objects::TOLERATED_TAINTS;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Feed, full_list};
-use crate::model::{Change, Object, TenantQuota};
+use crate::{context::Change, kinds::Object};
 
 const POD_CHANGES_PER_NODE_CHANGE: u64 = 100;
 const MAX_VACANT_SLOTS: usize = 16;
@@ -69,9 +69,7 @@ impl Demo {
     pub fn start(&self) -> impl Iterator<Item = Change> {
         let nodes = (0..self.shape.nodes).map(|index| self.node(index, None));
         let pods = (0..self.shape.pods).map(|slot| self.pod(slot));
-        [Change::Quota(TenantQuota::NotInstalled)]
-            .into_iter()
-            .chain(full_list(nodes.chain(pods)))
+        full_list(nodes.chain(pods), &[])
     }
 
     /// A pod starts or ends, and now and then a node is tainted, leaves or recovers.

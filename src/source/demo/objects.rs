@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::Shape;
 use crate::model::{
-    Condition, Container, ContainerKind, Effect, Node, Phase, Pod, PodKey, Resources, SystemInfo,
-    Taint, Text,
+    Condition, Container, ContainerKind, Effect, Node, ObjectKey, Phase, Pod, Resources,
+    SystemInfo, Taint, Text,
 };
 
 const GIB: i128 = 1 << 30;
@@ -233,7 +233,7 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
         limits: ArcIntern::new(limits),
     };
     Pod {
-        key: PodKey {
+        key: ObjectKey {
             namespace: Text::new(format!("team-{}", job % 12)),
             name: format!("job-{job}-{}-{generation}", slot % 20).into(),
         },

@@ -25,6 +25,10 @@ impl Authority {
         Self { issuer, file }
     }
 
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
     /// Writes `tls.crt` and `tls.key` into `folder`, for loopback, in a Kubernetes administrator's name.
     pub fn issue(&self, folder: &Path) -> [String; 2] {
         self.issue_until(4000, folder)

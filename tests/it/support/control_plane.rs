@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::{
     SECOND,
     certs::Authority,
+    etcd::Relay,
     process::{Finished, Process, free_port, run, tool},
     within,
 };
@@ -23,6 +24,8 @@ pub struct ControlPlane {
     pub authority: Authority,
     pub url: String,
     pub etcd_url: String,
+    /// Set if the API server reaches etcd through one.
+    pub relay: Option<Relay>,
     ports: [u16; 4],
     folder: TempDir,
 }
@@ -34,6 +37,26 @@ impl ControlPlane {
         plane.start_etcd();
         plane.start_api_server().await;
         plane
+    }
+
+    pub async fn start_with_relay() -> Self {
+        let mut plane = Self::prepare().await;
+        plane.start_etcd();
+        plane.relay = Some(Relay::start(&plane.etcd_url).await);
+        plane.start_api_server().await;
+        plane
+    }
+
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().unwrap()
+    }
+
+    /// Another API server for the same etcd, behind a relay of its own.
+    pub async fn second_api_server(&self) -> Self {
+        let mut second = Self::prepare().await;
+        second.relay = Some(Relay::start(&self.etcd_url).await);
+        second.start_api_server().await;
+        second
     }
 
     pub async fn prepare() -> Self {
@@ -59,6 +82,7 @@ impl ControlPlane {
             authority,
             url,
             etcd_url,
+            relay: None,
             ports,
             folder,
         }
@@ -87,7 +111,8 @@ impl ControlPlane {
              --advertise-client-urls={url} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
              --initial-cluster=default={peer} --heartbeat-interval=10 --election-timeout=100"
         );
-        self.etcd = Some(self.spawn(&mut tool("etcd"), "etcd", &flags));
+        let version = std::env::var("ETCD_VERSION").unwrap_or("3.5".into());
+        self.etcd = Some(self.spawn(&mut tool(&format!("etcd-{version}")), "etcd", &flags));
     }
 
     pub async fn start_api_server(&mut self) {
@@ -99,7 +124,10 @@ impl ControlPlane {
              --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key \
              --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            self.etcd_url, self.ports[0]
+            self.relay
+                .as_ref()
+                .map_or(&self.etcd_url, |relay| &relay.url),
+            self.ports[0]
         );
         // Without a heap target, lists of the benchmark's cluster make the API server outgrow the machine.
         self.api_server = Some(self.spawn(

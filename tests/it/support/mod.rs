@@ -2,6 +2,7 @@
 
 pub mod certs;
 pub mod control_plane;
+pub mod etcd;
 pub mod objects;
 pub mod process;
 pub mod proxy;

@@ -44,6 +44,16 @@ pub enum Fault {
     Replace(&'static [u8], &'static [u8]),
     /// The real reply, with a pause before each piece of it.
     Delay(Duration),
+    /// Replies come at 900 KB/s, and pause for 0.3 s in every 2 s.
+    SlowLink,
+    /// This many of a hundred requests get a 429.
+    Throttle(u8),
+    /// Nothing of a reply is sent until it has ended.
+    Buffer,
+    /// Each request is held for this long on its way.
+    Latency(Duration),
+    /// The API server is asked for JSON, whatever the request says.
+    JsonOnly,
     /// No reply, and nothing more on replies that have begun.
     Silence,
 }
@@ -54,13 +64,16 @@ type Chunks = stream::BoxStream<'static, io::Result<Bytes>>;
 struct Seen {
     at: Instant,
     from: SocketAddr,
+    /// With the headers after it.
     url: String,
 }
 
 pub struct Proxy {
+    pub url: String,
     pub kubeconfig: String,
     rule: watch::Sender<Rule>,
     cuts: watch::Sender<()>,
+    upstreams: watch::Sender<Vec<kube::Client>>,
     requests: Arc<Mutex<Vec<Seen>>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -68,26 +81,27 @@ pub struct Proxy {
 impl Proxy {
     pub async fn start(plane: &ControlPlane) -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let kubeconfig = plane.kubeconfig(
-            &format!("http://{}", socket.local_addr().unwrap()),
-            json!({}),
-        );
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        let kubeconfig = plane.kubeconfig(&url, json!({}));
         let rule = watch::Sender::new(None);
         let cuts = watch::Sender::new(());
         let requests = Arc::<Mutex<Vec<_>>>::default();
-        let upstream = plane.client.clone();
+        let upstreams = watch::Sender::new(vec![plane.client.clone()]);
+        let choices = upstreams.subscribe();
+        let mut turn = 0;
         let rules = rule.subscribe();
         let log = requests.clone();
         let mut cut = cuts.subscribe();
-        let service = move |from| {
-            let upstream = upstream.clone();
+        let mut service = move |from| {
+            turn += 1;
+            let upstream = choices.borrow().iter().cycle().nth(turn).cloned().unwrap();
             let rules = rules.clone();
             let log = log.clone();
             service_fn(move |request: Request<_>| {
                 log.lock().unwrap().push(Seen {
                     at: Instant::now(),
                     from,
-                    url: request.uri().to_string(),
+                    url: format!("{} {:?}", request.uri(), request.headers()),
                 });
                 answer(
                     request.map(|_| kube::client::Body::empty()),
@@ -110,9 +124,11 @@ impl Proxy {
             }
         });
         Self {
+            url,
             kubeconfig,
             rule,
             cuts,
+            upstreams,
             requests,
             _task: AbortOnDropHandle::new(task),
         }
@@ -121,6 +137,12 @@ impl Proxy {
     /// From now on, requests whose URL has all of `parts` meet `fault`.
     pub fn inject(&self, parts: &'static [&'static str], fault: Fault) {
         self.rule.send_replace(Some((parts, fault)));
+    }
+
+    /// New connections go to each of these API servers in turn.
+    pub fn balance(&self, planes: &[&ControlPlane]) {
+        self.upstreams
+            .send_replace(planes.iter().map(|plane| plane.client.clone()).collect());
     }
 
     pub fn heal(&self) {
@@ -178,6 +200,10 @@ async fn answer(
     };
     let (head, chunks): (_, Chunks) = match fault() {
         Some(Fault::Silence) => pending().await,
+        Some(Fault::Throttle(percent)) if fastrand::u8(..100) < percent => (
+            head(429, PROTOBUF).header("retry-after", 1),
+            whole(status(429, "slow down")),
+        ),
         Some(Fault::Status(429, message)) => (
             head(429, PROTOBUF).header("retry-after", 2),
             whole(status(429, message)),
@@ -188,20 +214,31 @@ async fn answer(
             whole("<html>\n<h1>Bad \x1b[31mGateway</h1>".into()),
         ),
         Some(Fault::Body(bytes)) => (head(200, PROTOBUF), whole(bytes)),
-        _ => {
+        other => {
             request.headers_mut().remove("host");
+            request.headers_mut().remove("authorization");
+            match other {
+                Some(Fault::Latency(latency)) => sleep(latency).await,
+                Some(Fault::JsonOnly) => {
+                    request.headers_mut().remove("accept");
+                }
+                _ => {}
+            }
             let (real, body) = upstream.send(request).await?.into_parts();
-            let content_type = real
-                .headers
-                .get("content-type")
-                .map_or("", |value| value.to_str().unwrap());
-            (
-                head(real.status.as_u16(), content_type),
-                tamper(
+            let mut head = Response::builder().status(real.status);
+            for name in ["content-type", "content-encoding"] {
+                if let Some(value) = real.headers.get(name) {
+                    head = head.header(name, value);
+                }
+            }
+            let chunks = match other {
+                Some(Fault::Buffer) => whole(body.collect().await?.to_bytes().into()),
+                _ => tamper(
                     body.into_data_stream().map_err(io::Error::other).boxed(),
                     fault,
                 ),
-            )
+            };
+            (head, chunks)
         }
     };
     Ok(head
@@ -231,12 +268,24 @@ fn tamper(chunks: Chunks, fault: impl Fn() -> Option<Fault> + Send + Sync + 'sta
                 replaced(chunk.into(), old, new).into()
             }
             (Some(Fault::Delay(pause)), Some(chunk)) => sleep(pause).map(|()| chunk).await,
+            (Some(Fault::SlowLink), Some(chunk)) => {
+                sleep(slow_link_time(sent, chunk.len())).await;
+                chunk
+            }
             (_, Some(chunk)) => chunk,
         };
         let sent = sent + chunk.len();
         Ok(Some((chunk, (chunks, sent, fault))))
     };
     stream::try_unfold((chunks, 0, Box::new(fault) as Box<_>), next).boxed()
+}
+
+/// How long `size` more bytes take, after `sent` bytes.
+fn slow_link_time(sent: usize, size: usize) -> Duration {
+    const BYTES_PER_SECOND: usize = 900_000;
+    const BYTES_BETWEEN_PAUSES: usize = BYTES_PER_SECOND * 17 / 10;
+    let pauses = (sent + size) / BYTES_BETWEEN_PAUSES - sent / BYTES_BETWEEN_PAUSES;
+    Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND as f64 + 0.3 * pauses as f64)
 }
 
 fn replaced(mut bytes: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {

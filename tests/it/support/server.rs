@@ -137,6 +137,7 @@ impl Server {
             .get_node(api::GetNodeRequest {
                 name: name.into(),
                 allow_stale: true,
+                ..Default::default()
             })
             .await?
             .node
@@ -159,6 +160,7 @@ impl Server {
             .get_cluster_statistics(api::GetClusterStatisticsRequest {
                 allow_stale: true,
                 filter: None,
+                ..Default::default()
             })
             .await
             .unwrap()
@@ -166,6 +168,17 @@ impl Server {
 
     pub async fn snapshot(&self) -> api::Snapshot {
         self.statistics().await.snapshot.unwrap()
+    }
+
+    pub async fn until_fresh(&self) {
+        super::until("freshness", async || !self.snapshot().await.stale).await;
+    }
+
+    /// How many full lists of a kind it has read.
+    pub async fn list_count(&self, kind: &str) -> f64 {
+        self.metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}"))
+            .await
+            .unwrap()
     }
 
     pub async fn fit(&self, manifest: &Value, nodes: &[&str]) -> api::CheckFitResponse {

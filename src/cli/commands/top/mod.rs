@@ -62,6 +62,7 @@ impl Args {
             allow_stale,
             filter,
             include_members: false,
+            ..Default::default()
         };
         tokio::spawn(poll_groups(session.client, groups, inputs.clone()));
         let mut terminal = ratatui::try_init()?;

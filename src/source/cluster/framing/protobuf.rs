@@ -1,40 +1,14 @@
-//! Cutting the API server's protobuf streams into objects, holding no more than one at a time.
-
-use std::io;
+//! Protobuf lists and watches.
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures_util::{Stream, TryStreamExt};
-use http_body_util::BodyExt;
-use kube::client::Body;
 use prost::Message;
-use tokio_util::{
-    codec::{Decoder, FramedRead},
-    io::StreamReader,
-};
+use tokio_util::codec::Decoder;
 
+use super::{ListPart, MAX_OBJECT_BYTES, ensure};
 use crate::{
     apiserver::ApiError,
     k8s::{ListMeta, MAGIC},
 };
-
-/// etcd takes 1.5 MiB by default, so a longer object is a corrupt length.
-const MAX_OBJECT_BYTES: u64 = 16 << 20;
-
-pub fn watch_frames(body: Body) -> impl Stream<Item = Result<Bytes, ApiError>> + Unpin {
-    framed(body, WatchDecoder)
-}
-
-pub fn list_parts(body: Body) -> impl Stream<Item = Result<ListPart, ApiError>> + Unpin {
-    framed(body, ListDecoder::default())
-}
-
-fn framed<D: Decoder + Unpin>(
-    body: Body,
-    decoder: D,
-) -> impl Stream<Item = Result<D::Item, D::Error>> + Unpin {
-    let chunks = body.into_data_stream().map_err(io::Error::other);
-    FramedRead::with_capacity(StreamReader::new(chunks), decoder, 1 << 16)
-}
 
 /// Each frame follows its length in four big-endian bytes.
 pub struct WatchDecoder;
@@ -49,12 +23,6 @@ impl Decoder for WatchDecoder {
         };
         take(buffer, 4, length.into())
     }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum ListPart {
-    Meta(ListMeta),
-    Item(Bytes),
 }
 
 /// After the magic bytes comes a `runtime.Unknown`. Its field 2 is the list, in which field 1 is the metadata and
@@ -166,19 +134,11 @@ fn take(
     }))
 }
 
-fn ensure(holds: bool, otherwise: &str) -> Result<(), ApiError> {
-    if holds {
-        Ok(())
-    } else {
-        Err(ApiError::Malformed(otherwise.into()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;
 
-    use super::*;
+    use super::{super::decode_in_pieces, *};
 
     fn field(number: u32, value: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -205,23 +165,6 @@ mod tests {
             &field(4, b""),
         ]
         .concat()
-    }
-
-    fn decode_in_pieces<D: Decoder>(
-        mut decoder: D,
-        mut bytes: &[u8],
-        rng: &mut Rng,
-    ) -> Result<Vec<D::Item>, D::Error> {
-        let mut buffer = BytesMut::new();
-        let mut found = Vec::new();
-        while let Some(piece) = bytes.split_off(..rng.usize(1..40).min(bytes.len().max(1))) {
-            buffer.extend_from_slice(piece);
-            while let Some(item) = decoder.decode(&mut buffer)? {
-                found.push(item);
-            }
-        }
-        found.extend(decoder.decode_eof(&mut buffer)?);
-        Ok(found)
     }
 
     #[test]

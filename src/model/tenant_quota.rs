@@ -1,20 +1,12 @@
-//! Totals of KubeGems' tenant quotas.
+//! KubeGems' tenant quotas.
 
 use std::collections::BTreeMap;
 
 use super::{Quantity, ResourceList, ResourceName};
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum TenantQuota {
-    Read(QuotaTotals),
-    NotInstalled,
-    Forbidden,
-    Unavailable,
-}
-
+/// One quota, or the sum of several.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct QuotaTotals {
-    pub count: usize,
+pub struct TenantQuota {
     pub requests: BTreeMap<ResourceName, i128>,
     pub limits: BTreeMap<ResourceName, i128>,
     pub unreadable_values: usize,
@@ -30,9 +22,10 @@ const OBJECT_COUNTS: [&str; 7] = [
     "services.nodeports",
 ];
 
-impl QuotaTotals {
-    /// Adds one quota's `spec.hard`, in which a value that is no quantity is `None`.
-    pub fn add<'a>(&mut self, hard: impl IntoIterator<Item = (&'a str, Option<Quantity>)>) {
+impl TenantQuota {
+    /// From a quota's `spec.hard`, in which a value that is no quantity is `None`.
+    pub fn new<'a>(hard: impl IntoIterator<Item = (&'a str, Option<Quantity>)>) -> Self {
+        let mut unreadable_values = 0;
         let [mut plain, mut requests, mut limits] = <[ResourceList; 3]>::default();
         for (key, quantity) in hard
             .into_iter()
@@ -45,7 +38,7 @@ impl QuotaTotals {
             };
             match quantity {
                 Some(quantity) => list.set(&name.into(), quantity),
-                None => self.unreadable_values += 1,
+                None => unreadable_values += 1,
             }
         }
         let storage = ResourceName::from("storage");
@@ -55,11 +48,23 @@ impl QuotaTotals {
         requests
             .iter()
             .for_each(|(name, quantity)| plain.set(name, quantity));
-        for (totals, list) in [(&mut self.requests, plain), (&mut self.limits, limits)] {
-            list.amounts()
-                .for_each(|(name, amount)| *totals.entry(name).or_default() += amount);
+        Self {
+            requests: plain.amounts().collect(),
+            limits: limits.amounts().collect(),
+            unreadable_values,
         }
-        self.count += 1;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (totals, amounts) in [
+            (&mut self.requests, &other.requests),
+            (&mut self.limits, &other.limits),
+        ] {
+            for (name, amount) in amounts {
+                *totals.entry(name.clone()).or_default() += amount;
+            }
+        }
+        self.unreadable_values += other.unreadable_values;
     }
 }
 

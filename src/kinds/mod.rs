@@ -1,0 +1,137 @@
+//! The kinds of object that nodeinfo follows, and reading an object of any of them.
+//!
+//! To follow another kind, add a row to the table below and a line to `deploy/base/rbac.yaml`. The list and watch
+//! loop, the store, the dump reader and the statistics all go by the table.
+
+mod declare;
+mod decode;
+pub mod dump;
+
+use std::sync::Arc;
+
+pub use decode::{Decoded, decode};
+
+use crate::{
+    k8s,
+    model::{self, ObjectKey},
+};
+
+declare::kinds! {
+    // Nothing is served without these.
+    required {
+        Node("v1", "nodes", Cluster): k8s::Node,
+        Pod("v1", "pods", Namespaced): k8s::Pod,
+    }
+    // The lack of one of these never makes the server unready or its data stale.
+    optional {
+        TenantResourceQuota("gems.kubegems.io/v1beta1", "tenantresourcequotas", Cluster):
+            k8s::TenantQuota => model::TenantQuota,
+    }
+}
+
+pub struct Declaration {
+    /// As in an object's `kind`.
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Cluster,
+    Namespaced,
+}
+
+/// What is kept of an optional kind's objects.
+pub trait OptionalModel {
+    const KIND: Kind;
+
+    fn from_content(content: &Content) -> Option<&Self>;
+}
+
+/// An object, reduced to what is used of it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Node(Arc<model::Node>),
+    Pod(Arc<model::Pod>),
+    Optional(Box<OptionalObject>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OptionalObject {
+    pub kind: Kind,
+    pub key: ObjectKey,
+    /// `None` if the object could not be decoded.
+    pub content: Option<Content>,
+}
+
+/// One value for each kind.
+pub type ByKind<T> = [T; Kind::ALL.len()];
+
+impl Kind {
+    pub fn plural(self) -> &'static str {
+        self.declaration().plural
+    }
+
+    pub fn is_required(self) -> bool {
+        Self::REQUIRED.contains(&self)
+    }
+
+    pub fn optional() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|kind| !kind.is_required())
+    }
+
+    /// The URL path of its objects in `namespace`, or in all.
+    pub fn path(self, namespace: Option<&str>) -> String {
+        let Declaration {
+            api_version,
+            plural,
+            scope,
+            ..
+        } = self.declaration();
+        let root = if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
+        match namespace.filter(|_| scope == Scope::Namespaced) {
+            Some(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+            None => format!("/{root}/{api_version}/{plural}"),
+        }
+    }
+
+    fn object(self, namespace: &str, name: &str, content: Option<Content>) -> Object {
+        let key = match self.declaration().scope {
+            Scope::Cluster => ObjectKey::cluster_wide(name),
+            Scope::Namespaced => ObjectKey::namespaced(namespace, name),
+        };
+        Object::Optional(Box::new(OptionalObject {
+            kind: self,
+            key,
+            content,
+        }))
+    }
+}
+
+impl Object {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Node(_) => Kind::Node,
+            Self::Pod(_) => Kind::Pod,
+            Self::Optional(object) => object.kind,
+        }
+    }
+}
+
+impl From<model::Node> for Object {
+    fn from(node: model::Node) -> Self {
+        Self::Node(Arc::new(node))
+    }
+}
+
+impl From<model::Pod> for Object {
+    fn from(pod: model::Pod) -> Self {
+        Self::Pod(Arc::new(pod))
+    }
+}
