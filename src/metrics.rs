@@ -58,7 +58,7 @@ impl Metrics {
             )?,
             source_failures: counters(
                 "nodeinfo_source_failures_total",
-                "Failed lists, watches and probes.",
+                "Failed lists, watches and consistent reads.",
                 &["kind"],
             )?,
             rpcs: counters(

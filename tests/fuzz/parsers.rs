@@ -7,8 +7,8 @@ use std::{hint::black_box, sync::LazyLock};
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use nodeinfo::internal::{
-    Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, decode,
-    parse_manifest,
+    Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId,
+    Selector, Target, WatchDecoder, decode, parse_manifest,
 };
 use tokio_util::codec::Decoder;
 
@@ -19,14 +19,33 @@ fuzz_target!(|bytes: &[u8]| {
     match PARSER.as_str() {
         "quantity" => quantity(&text),
         "selector" => {
-            black_box([Target::Labels, Target::Annotations].map(|target| Selector::parse(&text, target).is_ok()));
+            black_box(
+                [Target::Labels, Target::Annotations]
+                    .map(|target| Selector::parse(&text, target).is_ok()),
+            );
         }
-        "token" => { black_box(QueryId::new("fuzz", &()).cursor(&text).is_ok()); }
-        "manifest" => { black_box(parse_manifest(&text).is_ok()); }
-        "object" => for encoding in [Encoding::Protobuf, Encoding::Json] { black_box(Kind::ALL.map(|kind| decode(kind, encoding, bytes, &Conversion::default()))); },))),
+        "token" => {
+            black_box(QueryId::new("fuzz", &()).cursor(&text).is_ok());
+        }
+        "manifest" => {
+            black_box(parse_manifest(&text).is_ok());
+        }
+        "object" => {
+            for encoding in [Encoding::Protobuf, Encoding::Json] {
+                black_box(
+                    Kind::ALL.map(|kind| decode(kind, encoding, bytes, &Conversion::default())),
+                );
+            }
+        }
         "framing" => {
-assert_eq!(frames(JsonListDecoder::default(), bytes, 3), frames(JsonListDecoder::default(), bytes, 4096));
-assert_eq!(frames(JsonWatchDecoder, bytes, 3), frames(JsonWatchDecoder, bytes, 4096));
+            assert_eq!(
+                frames(JsonListDecoder::default(), bytes, 3),
+                frames(JsonListDecoder::default(), bytes, 4096)
+            );
+            assert_eq!(
+                frames(JsonWatchDecoder, bytes, 3),
+                frames(JsonWatchDecoder, bytes, 4096)
+            );
             assert_eq!(
                 frames(ListDecoder::default(), bytes, 3),
                 frames(ListDecoder::default(), bytes, 4096)

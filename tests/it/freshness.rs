@@ -261,11 +261,12 @@ async fn a_list_that_is_cut_short_is_read_again_in_compressed_pages() {
     plane.relay().withhold(Withhold::ProgressNotifications);
     plane.kubectl("create configmap raises-the-version").await;
     let proxy = Proxy::start(&plane).await;
-    proxy.inject(proxy::POD_LIST, Fault::CutAfter(5000));
+    let unpaged = &["/api/v1/pods?", "resourceVersion=0"];
+    proxy.inject(unpaged, Fault::CutAfter(5000));
     let server = Server::spawn(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
     until("readiness", async || server.is_ready().await).await;
     assert_eq!(server.metric("nodeinfo_pods").await, Some(1201.0));
-    assert_eq!(proxy.seen(proxy::POD_LIST).len(), 1);
+    assert_eq!(proxy.seen(unpaged).len(), 1);
     assert!(proxy.seen(&["/api/v1/pods?", "limit=500", "gzip"]).len() >= 3);
 }
 

@@ -11,6 +11,14 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
 };
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::ring,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
 
 use crate::{
     faults::small_cluster,
@@ -321,7 +329,7 @@ async fn an_expired_oidc_token_is_renewed_once() {
         )
     };
     let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let issuer = format!("http://{}", socket.local_addr().unwrap());
+    let issuer = format!("https://{}", socket.local_addr().unwrap());
     // One reply serves both for discovery and as the token endpoint's.
     let reply =
         json!({ "token_endpoint": format!("{issuer}/token"), "id_token": token(9_999_999_999) })
@@ -332,8 +340,10 @@ async fn an_expired_oidc_token_is_renewed_once() {
         counter.send_modify(|count| *count += usize::from(request.uri().path() == "/token"));
         std::future::ready(http::Response::builder().body(reply.clone()))
     });
+    let acceptor = acceptor(&plane);
     tokio::spawn(async move {
         while let Ok((tcp, _)) = socket.accept().await {
+            let tcp = acceptor.accept(tcp).await.unwrap();
             tokio::spawn(
                 http1::Builder::new().serve_connection(TokioIo::new(tcp), service.clone()),
             );
@@ -342,6 +352,25 @@ async fn an_expired_oidc_token_is_renewed_once() {
 
     let settings = json!({ "idp-issuer-url": issuer, "client-id": "i", "client-secret": "s", "refresh-token": "r", "id-token": token(1) });
     let user = json!({ "auth-provider": { "name": "oidc", "config": settings } });
-    assert_works(&plane, &config(json!({ "server": proxy.url }), user), &[]).await;
+    let trusted = [("SSL_CERT_FILE", &*plane.path("cluster-ca.crt"))];
+    assert_works(
+        &plane,
+        &config(json!({ "server": proxy.url }), user),
+        &trusted,
+    )
+    .await;
     assert_eq!(*renewals.borrow(), 1);
+}
+
+fn acceptor(plane: &ControlPlane) -> TlsAcceptor {
+    let certificate = CertificateDer::from_pem_file(plane.path("tls.crt")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(plane.path("tls.key")).unwrap();
+    #[allow(deprecated, reason = "as in the server")]
+    let provider = Arc::new(ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key);
+    Arc::new(config.unwrap()).into()
 }

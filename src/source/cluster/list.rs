@@ -27,12 +27,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 impl Collection {
     /// Sends the objects to the feed. The first page begins a list there, and the last ends it.
     pub(super) async fn list(&self, from: ListFrom) -> Result<Page, Fault> {
-        if !matches!(
-            from,
-            ListFrom::Storage {
-                continue_token: Some(_)
-            }
-        ) {
+        if !matches!(from, ListFrom::NextPage { .. }) {
             self.nameless.set(0);
             self.feed.send(Change::ListStarted(self.kind)).await;
         }
@@ -63,24 +58,31 @@ impl Collection {
             field_selector: self.field_selector(),
             ..ListParams::default()
         };
-        match from {
-            ListFrom::Cache { not_older_than } => {
-                let params = params
-                    .at(&not_older_than.to_string())
-                    .matching(VersionMatch::NotOlderThan);
-                Ok(self.requests().list(&params)?)
+        let at_least = |params: ListParams, version: u64| {
+            params
+                .at(&version.to_string())
+                .matching(VersionMatch::NotOlderThan)
+        };
+        let params = match from {
+            ListFrom::Cache { not_older_than } => at_least(params, not_older_than),
+            ListFrom::FirstPage {
+                not_older_than: None,
+            } => params.limit(PAGE_SIZE),
+            // At version 0 the API server would ignore the limit.
+            ListFrom::FirstPage {
+                not_older_than: Some(version),
+            } => at_least(params, version.max(1)).limit(PAGE_SIZE),
+            ListFrom::NextPage { continue_token } => {
+                params.limit(PAGE_SIZE).continue_token(&continue_token)
             }
-            ListFrom::Storage { continue_token } => {
-                let mut request = self.requests().list(&ListParams {
-                    continue_token,
-                    ..params.limit(PAGE_SIZE)
-                })?;
-                request
-                    .headers_mut()
-                    .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-                Ok(request)
-            }
+        };
+        let mut request = self.requests().list(&params)?;
+        if params.limit.is_some() {
+            request
+                .headers_mut()
+                .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
+        Ok(request)
     }
 
     async fn stage(&self, reply: Objects) -> Result<Page, ApiError> {

@@ -131,10 +131,8 @@ impl Follower {
             return;
         };
         list.object_count += page.object_count;
-        if page.continue_token.is_some() {
-            list.from = ListFrom::Storage {
-                continue_token: page.continue_token,
-            };
+        if let Some(continue_token) = page.continue_token {
+            list.from = ListFrom::NextPage { continue_token };
             self.list = Some(list);
             self.read_retries.reset();
             return self.read(now, Duration::ZERO);
@@ -177,7 +175,7 @@ impl Follower {
                 "the API server's cache is behind etcd".into(),
             ));
             if now.duration_since(*self.stalled_since.get_or_insert(now)) >= STALL_LIMIT {
-                return self.relist(now, ListFrom::FIRST_PAGE);
+                return self.relist(now, ListFrom::CURRENT);
             }
         } else {
             self.stalled_since = None;
@@ -217,15 +215,19 @@ impl Follower {
 
     /// No older than what has been seen, so that time never runs backwards. A list that needed pages still does.
     fn list_from_cache(&self) -> ListFrom {
-        match self.list {
-            Some(PendingList {
-                from: ListFrom::Storage { .. },
-                ..
-            }) => ListFrom::FIRST_PAGE,
-            _ => ListFrom::Cache {
+        if self.is_paging() {
+            ListFrom::CURRENT
+        } else {
+            ListFrom::Cache {
                 not_older_than: self.proof.position(),
-            },
+            }
         }
+    }
+
+    fn is_paging(&self) -> bool {
+        self.list
+            .as_ref()
+            .is_some_and(|list| !matches!(list.from, ListFrom::Cache { .. }))
     }
 
     fn read(&mut self, now: Instant, after: Duration) {
@@ -302,8 +304,8 @@ impl Follower {
 }
 
 impl ListFrom {
-    const FIRST_PAGE: Self = Self::Storage {
-        continue_token: None,
+    const CURRENT: Self = Self::FirstPage {
+        not_older_than: None,
     };
 }
 

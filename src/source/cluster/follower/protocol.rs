@@ -17,9 +17,17 @@ pub enum Read {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ListFrom {
     /// The API server's cache, in one reply.
-    Cache { not_older_than: u64 },
-    /// Whatever is current, in compressed pages, since one reply from etcd can exhaust the API server's memory.
-    Storage { continue_token: Option<String> },
+    Cache {
+        not_older_than: u64,
+    },
+    /// The first of several compressed pages, from the cache or, with no version, from whatever is current. One reply
+    /// from etcd could exhaust the API server's memory.
+    FirstPage {
+        not_older_than: Option<u64>,
+    },
+    NextPage {
+        continue_token: String,
+    },
 }
 
 /// A consistent read, which learns etcd's current version.

@@ -55,12 +55,18 @@ impl Follower {
     /// The list to begin, unless the failed read can simply be made again.
     fn list_needed_after(&self, fault: &Fault) -> Option<ListFrom> {
         let pending = self.list.as_ref().map(|list| &list.from);
-        let is_paged = matches!(pending, Some(ListFrom::Storage { .. }));
+        let is_next_page = matches!(pending, Some(ListFrom::NextPage { .. }));
         match fault {
             // The API server gives up on a reply after a minute, so asking for the same again could fail for ever.
-            Fault::ListCutShort(_) => (!is_paged).then_some(ListFrom::FIRST_PAGE),
+            Fault::ListCutShort(_) => (!self.is_paging()).then_some(ListFrom::CURRENT),
+            // Later pages come from the cache, which without progress notifications never reaches a current version.
+            Fault::Api(error) if error.is_version_too_large() && is_next_page => {
+                Some(ListFrom::FirstPage {
+                    not_older_than: Some(self.proof.position()),
+                })
+            }
             // The API server does not have our version yet, and after a restore it never will.
-            Fault::Api(error) if error.is_version_too_large() => Some(ListFrom::FIRST_PAGE),
+            Fault::Api(error) if error.is_version_too_large() => Some(ListFrom::CURRENT),
             // An API server that was away may be back with another history, which a resumed watch would hide.
             Fault::Api(ApiError::Unreachable(_)) => Some(self.list_from_cache()),
             // Resuming from the same version would fail in the same way.
@@ -101,7 +107,7 @@ impl Follower {
         self.proof = Proof::default();
         self.fail("resource versions went backwards, so etcd was restored".into());
         self.report(Progress::Reached(0));
-        self.relist(now, ListFrom::FIRST_PAGE);
+        self.relist(now, ListFrom::CURRENT);
     }
 
     /// Why an optional kind cannot be had, if that is what `error` says.
@@ -126,7 +132,7 @@ impl Follower {
     fn poll(&mut self, now: Instant) {
         self.list = Some(PendingList {
             is_routine: true,
-            ..PendingList::new(ListFrom::FIRST_PAGE)
+            ..PendingList::new(ListFrom::CURRENT)
         });
         self.stop_reading(now);
         // A first list that is not confirmed yet should not have to wait.

@@ -228,7 +228,7 @@ fn a_backlog_is_stale_by_age_and_is_read_at_the_links_full_speed() {
 }
 
 #[test]
-fn a_stalled_cache_hides_neither_an_update_nor_a_deletion_and_is_finally_passed_by() {
+fn a_stalled_cache_hides_neither_an_update_nor_a_deletion() {
     let stalled = Conditions {
         cache_is_stalled: true,
         ..FINE
@@ -239,7 +239,10 @@ fn a_stalled_cache_hides_neither_an_update_nor_a_deletion_and_is_finally_passed_
         scenario.write(7, seed % 2 == 0);
         assert!(scenario.run(100, stalled) >= 75);
         assert_eq!(scenario.simulation.list_count, 1);
-        scenario.catches_up_within(60);
+        scenario.run(70, stalled);
+        assert!(scenario.simulation.list_count > 1, "it gives up waiting");
+        scenario.run(0, FINE);
+        scenario.catches_up_within(15);
     }
 }
 
@@ -288,8 +291,12 @@ fn a_sick_api_server_is_left_for_a_healthy_one() {
 
 #[test]
 fn a_list_that_takes_over_a_minute_is_finished_in_pages() {
-    for seed in 0..2 {
-        let mut scenario = Scenario::new(seed, 700, SLOW_LINK);
+    for seed in 0..6 {
+        let conditions = Conditions {
+            withholds_progress: seed % 2 == 0,
+            ..SLOW_LINK
+        };
+        let mut scenario = Scenario::new(seed, 700, conditions);
         scenario.catches_up_within(200);
         assert_eq!(scenario.simulation.list_count, 1);
     }

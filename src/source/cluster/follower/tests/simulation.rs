@@ -265,18 +265,29 @@ impl Simulation {
     }
 
     fn answer_list(&mut self, from: ListFrom) -> Result<(), ApiError> {
+        let cached = self.server.cache_version;
         let (version, token, size) = match from {
-            ListFrom::Cache { not_older_than } if not_older_than > self.server.cache_version => {
-                return Err(status(504, "Too large resource version"));
-            }
-            ListFrom::Cache { .. } => (self.server.cache_version, None, usize::MAX),
-            ListFrom::Storage { continue_token } => {
-                let version = continue_token
-                    .as_deref()
-                    .map_or(self.server.version, |token| parse_token(token).1);
-                (version, continue_token, LIST_PAGE)
-            }
+            ListFrom::Cache { not_older_than } => (cached.max(not_older_than), None, usize::MAX),
+            ListFrom::FirstPage {
+                not_older_than: Some(version),
+            } => (cached.max(version), None, LIST_PAGE),
+            ListFrom::FirstPage {
+                not_older_than: None,
+            } => (self.server.version, None, LIST_PAGE),
+            ListFrom::NextPage { ref continue_token } => (
+                parse_token(continue_token).1,
+                Some(continue_token.clone()),
+                LIST_PAGE,
+            ),
         };
+        match from {
+            ListFrom::FirstPage {
+                not_older_than: None,
+            } => self.server.requested_progress = version,
+            ListFrom::NextPage { .. } if self.server.has_old_etcd => {}
+            _ if version > cached => return Err(status(504, "Too large resource version")),
+            _ => {}
+        }
         let (objects, page) = self.page(version, token.as_deref(), size);
         let duration = self
             .server
