@@ -15,6 +15,9 @@ use super::{ApiError, credentials::Credentials};
 /// Many requests fail together, and should not each run an exec plugin.
 const LEAST_TIME_BETWEEN_FETCHES: Duration = Duration::from_secs(5);
 
+/// In a token's last minute, kube runs an exec plugin whenever it is asked for the header.
+const HEADER_LIFE: Duration = Duration::from_secs(30);
+
 /// Clones share their credentials.
 #[derive(Clone)]
 pub struct Cluster {
@@ -28,6 +31,8 @@ struct Fetched {
     at: Instant,
     outcome: Result<Arc<Credentials>, ApiError>,
     has_failed: bool,
+    /// The last header that could be had, and when.
+    header: Option<(Instant, Option<HeaderValue>)>,
 }
 
 pub struct Authorized {
@@ -65,18 +70,7 @@ impl Cluster {
                 Some(fetched) if fetched.still_serves() => fetched,
                 slot => slot.insert(Fetched::new(cluster.config.clone()).await),
             };
-            let credentials = fetched.outcome.clone()?;
-            match credentials.header().await {
-                Ok(header) => Ok(Authorized {
-                    credentials,
-                    header,
-                }),
-                Err(error) => {
-                    let error = ApiError::credentials(error);
-                    *fetched = Fetched::now(Err(error.clone()));
-                    Err(error)
-                }
-            }
+            fetched.authorize().await
         });
         authorized.await.map_err(ApiError::credentials)?
     }
@@ -100,11 +94,41 @@ impl Fetched {
         )
     }
 
+    async fn authorize(&mut self) -> Result<Authorized, ApiError> {
+        let credentials = self.outcome.clone()?;
+        if self
+            .header
+            .as_ref()
+            .is_none_or(|(at, _)| at.elapsed() >= HEADER_LIFE)
+        {
+            match (credentials.header().await, &mut self.header) {
+                (Ok(header), slot) => *slot = Some((Instant::now(), header)),
+                // The last one may still be good, and the API server will say if it is not.
+                (Err(error), Some((at, _))) => {
+                    tracing::warn!(
+                        cause = format!("{error:#}"),
+                        "renewing the credentials failed"
+                    );
+                    *at = Instant::now();
+                }
+                (Err(error), None) => {
+                    *self = Self::now(Err(ApiError::credentials(&error)));
+                    return Err(ApiError::credentials(error));
+                }
+            }
+        }
+        Ok(Authorized {
+            credentials,
+            header: self.header.clone().and_then(|(_, header)| header),
+        })
+    }
+
     fn now(outcome: Result<Arc<Credentials>, ApiError>) -> Self {
         Self {
             at: Instant::now(),
             has_failed: outcome.is_err(),
             outcome,
+            header: None,
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Credentials {
 enum Authorization {
     None,
     Token(HeaderValue),
-    /// Read for each request, so that it can rotate.
+    /// Read again and again, so that it can rotate.
     TokenFile(String),
     /// An exec plugin, an auth provider or a password. kube renews what expires.
     Kube(AuthLayer),
@@ -39,9 +39,11 @@ impl Credentials {
         let mut config = config.clone();
         config.auth_info.token = None;
         let authorization = match (&user.token_file, token) {
-            (Some(path), _) => Authorization::TokenFile(path.clone()),
-            (None, Some(token)) => Authorization::Token(bearer(token)?),
-            (None, None) => config
+            (Some(path), _) if token.is_none() || has_text(path) => {
+                Authorization::TokenFile(path.clone())
+            }
+            (_, Some(token)) => Authorization::Token(bearer(token)?),
+            (_, None) => config
                 .auth_layer()
                 .map_err(in_own_words)?
                 .map_or(Authorization::None, Authorization::Kube),
@@ -68,6 +70,10 @@ impl Credentials {
             Authorization::Kube(layer) => header_added_by(layer).await,
         }
     }
+}
+
+fn has_text(path: &str) -> bool {
+    fs::read_to_string(path).is_ok_and(|text| !text.trim().is_empty())
 }
 
 fn bearer(token: &str) -> Result<HeaderValue> {

@@ -106,6 +106,7 @@ impl Merged {
             Some(entry) => entry.read_user()?,
             None => config::AuthInfo::default(),
         };
+        tidy(&mut cluster, &user);
         let proxy_url = cluster.proxy_url.clone();
         let config = to_config(cluster, user).with_context(|| cluster_entry.to_string())?;
         let proxy = proxy::choose(&config.cluster_url, proxy_url)
@@ -138,13 +139,47 @@ fn read(path: &Path) -> Result<Vec<Document>> {
     })
 }
 
+/// To kubectl, a setting that is empty or `null` is not set.
+fn without_blanks(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null() && *value != "")
+            .map(|(key, value)| (key, without_blanks(value)))
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+/// Accepts what kubectl does: base64 in several lines, and a server with no scheme.
+fn tidy(cluster: &mut config::Cluster, user: &config::AuthInfo) {
+    if let Some(data) = &mut cluster.certificate_authority_data {
+        data.retain(|c| !c.is_whitespace());
+    }
+    let certificates = [
+        &cluster.certificate_authority,
+        &cluster.certificate_authority_data,
+        &user.client_certificate,
+        &user.client_certificate_data,
+    ];
+    let uses_tls = certificates.iter().any(|given| given.is_some())
+        || cluster.insecure_skip_tls_verify == Some(true);
+    if let Some(server) = cluster
+        .server
+        .as_mut()
+        .filter(|server| !server.contains("://"))
+    {
+        server.insert_str(0, if uses_tls { "https://" } else { "http://" });
+    }
+}
+
 fn find<'a>(entries: &'a [Entry], name: &str) -> Option<&'a Entry> {
     entries.iter().find(|entry| entry.value["name"] == name)
 }
 
 impl Entry {
     fn read<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
-        match Option::deserialize(&self.value[key]) {
+        match Option::deserialize(without_blanks(&self.value[key])) {
             Ok(settings) => Ok(settings.unwrap_or_default()),
             Err(_) => {
                 bail!("{self}: a field of this {key} is missing or has a value of the wrong kind")

@@ -97,15 +97,21 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut early = Fields::new();
         let mut kindless = Vec::new();
-        let mut kind_name = self.kind.map(String::from);
+        let mut kind_name: Option<String> = None;
         loop {
             if let Some(kind) = followed(kind_name.as_deref(), &early) {
-                read_object(kind, early, map, self.sink)?;
+                read_object(kind, early, None, map, self.sink)?;
                 return Ok(Vec::new());
             }
             let Some(key) = map.next_key::<String>()? else {
                 return finish(kind_name.as_deref(), early, kindless, self.sink);
             };
+            let has_begun_without_kind =
+                kind_name.is_none() && key != "kind" && key != "apiVersion";
+            if let Some(kind) = followed(self.kind, &early).filter(|_| has_begun_without_kind) {
+                read_object(kind, early, Some(key), map, self.sink)?;
+                return Ok(Vec::new());
+            }
             match &*key {
                 "kind" => kind_name = Some(map.next_value()?),
                 "items" if early.get("apiVersion").is_none_or(is_followed_group) => {
@@ -167,6 +173,9 @@ fn finish<E: Error>(
     kindless: Vec<Fields>,
     sink: &mut Sink<'_>,
 ) -> Result<Vec<Fields>, E> {
+    if !fields.get("apiVersion").is_none_or(is_followed_group) {
+        return Ok(Vec::new());
+    }
     if kind_name.is_none() {
         return Ok(vec![fields]);
     }
@@ -186,12 +195,14 @@ fn finish<E: Error>(
 fn read_object<'de, A: MapAccess<'de>>(
     kind: Kind,
     early: Fields,
+    next_key: Option<String>,
     rest: A,
     sink: &mut Sink<'_>,
 ) -> Result<(), A::Error> {
     let mut fields = ObjectFields {
         early: early.into_iter(),
         early_value: None,
+        next_key,
         rest,
         kind,
         is_foreign: false,
@@ -208,6 +219,8 @@ fn read_object<'de, A: MapAccess<'de>>(
 struct ObjectFields<A> {
     early: serde_json::map::IntoIter,
     early_value: Option<(String, Value)>,
+    /// A key that has been taken from `rest`, while its value has not.
+    next_key: Option<String>,
     rest: A,
     kind: Kind,
     /// An `apiVersion` after the kind has shown it to be another group's.
@@ -225,11 +238,22 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for ObjectFields<A> {
         if let Some((key, _)) = &self.early_value {
             return seed.deserialize(key.as_str().into_deserializer()).map(Some);
         }
-        while let Some(key) = self.rest.next_key::<String>()? {
+        while let Some(key) = self
+            .next_key
+            .take()
+            .map_or_else(|| self.rest.next_key(), |key| Ok(Some(key)))?
+        {
             if key == "apiVersion" {
                 self.is_foreign = !is_group_of(self.kind, &self.rest.next_value()?);
             } else if self.is_foreign {
                 self.rest.next_value::<IgnoredAny>()?;
+            } else if key == "kind" {
+                let name = self.kind.declaration().name;
+                if self.rest.next_value::<String>()? != name {
+                    return Err(Error::custom(format!(
+                        "a list of {name}s has an item of another kind"
+                    )));
+                }
             } else {
                 return seed.deserialize(key.into_deserializer()).map(Some);
             }

@@ -65,6 +65,7 @@ async fn every_form_of_a_dump_gives_the_same_nodes() {
         ],
         vec![format!("{node}\n{pod}\n")],
         vec![json!([node, pod]).to_string()],
+        vec![json!({ "kind": "NodeList", "items": [node, pod] }).to_string()],
         vec![node.to_string(), yaml(&pod), list.to_string()],
         vec![
             json!({ "kind": "NodeList", "items": [bare(&node)] }).to_string(),

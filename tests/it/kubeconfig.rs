@@ -180,6 +180,16 @@ async fn a_mistake_is_named_by_its_place_and_none_of_the_text_is_shown() {
 async fn untidy_files_and_environments_work() {
     let plane = small_cluster().await;
     fs::write(plane.path("token"), "admin\r\n").unwrap();
+    let authority = BASE64_STANDARD.encode(fs::read(&plane.authority.file).unwrap());
+    let untidy = json!({
+        "server": plane.url.replace("https://", ""),
+        "certificate-authority": "",
+        "certificate-authority-data": format!("{}\n{}\n", &authority[..64], &authority[64..]),
+        "tls-server-name": "",
+    });
+    let with_spare_token = json!({ "tokenFile": "missing", "token": "admin", "username": null });
+    assert_works(&plane, &config(untidy, with_spare_token), &[]).await;
+
     let mut config = config(cluster(&plane, Null), json!({ "tokenFile": "token" }));
     for (list, broken) in [
         ("contexts", json!({ "name": "unused", "context": {} })),
@@ -218,6 +228,25 @@ async fn a_slow_exec_plugin_is_run_once() {
     .await;
     assert!(server.cli("nodes --token=admin").await.ok().contains("7/8"));
     assert_eq!(fs::read_to_string(plane.path("runs")).unwrap(), "run\n");
+
+    // kube asks at once for another token if the first is about to expire, but that must be the end of it.
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(55);
+    let credential = merged(
+        credential,
+        json!({ "status": { "expirationTimestamp": soon } }),
+    );
+    script(
+        &plane.path("plugin"),
+        &format!(
+            "echo run >>{}; echo '{credential}'",
+            plane.path("more-runs")
+        ),
+    );
+    Server::start(&format!("--kubeconfig={}", plane.path("config"))).await;
+    assert_eq!(
+        fs::read_to_string(plane.path("more-runs")).unwrap(),
+        "run\nrun\n"
+    );
 }
 
 #[tokio::test]

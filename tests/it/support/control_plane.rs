@@ -111,7 +111,7 @@ impl ControlPlane {
              --advertise-client-urls={url} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
              --initial-cluster=default={peer} --heartbeat-interval=10 --election-timeout=100"
         );
-        let version = std::env::var("ETCD_VERSION").unwrap_or("3.5".into());
+        let version = std::env::var("TEST_ETCD").unwrap_or("3.5".into());
         self.etcd = Some(self.spawn(&mut tool(&format!("etcd-{version}")), "etcd", &flags));
     }
 

@@ -202,8 +202,9 @@ impl Follower {
         if let Reading::AfterCheck { not_before } = self.reading {
             self.read(now, not_before.saturating_duration_since(now));
         }
-        if self.is_check_due {
-            self.check(self.proof.next_check(false), Duration::ZERO);
+        let due = self.is_check_due.then(|| self.proof.next_check(false));
+        if let Some(check) = self.proof.urgent_check().or(due) {
+            self.check(check, Duration::ZERO);
         }
     }
 
@@ -278,6 +279,7 @@ impl Follower {
 
     fn check(&mut self, check: Check, after: Duration) {
         self.is_check_due = false;
+        self.proof.check_begins(&check);
         self.actions.push(Action::Check(
             self.check_retries.start(check.clone(), after),
         ));

@@ -30,6 +30,8 @@ pub struct Proof {
     known_change: u64,
     /// A whole watch has passed with no change, and none has come since.
     is_idle: bool,
+    /// The last list has been proved, or compared with a whole sweep. Until then a part of a sweep confirms nothing.
+    is_list_verified: bool,
     sweep: Sweep,
 }
 
@@ -43,7 +45,7 @@ struct Target {
 struct Sweep {
     continue_token: Option<String>,
     object_count: i64,
-    /// The kind changed between two of its pages, so their counts do not add up.
+    /// The kind has changed since its first page was asked for, so the counts need not add up.
     is_disturbed: bool,
 }
 
@@ -70,7 +72,11 @@ impl Proof {
         self.position = version;
         self.object_count = object_count;
         self.is_idle = false;
-        self.sweep = Sweep::default();
+        self.is_list_verified = false;
+        self.sweep = Sweep {
+            is_disturbed: true,
+            ..Sweep::default()
+        };
     }
 
     pub fn changed(&mut self, version: u64, growth: i64) {
@@ -106,6 +112,23 @@ impl Proof {
         }
     }
 
+    /// The next page of a sweep that verifies a list, which does not wait for another watch.
+    pub fn urgent_check(&self) -> Option<Check> {
+        let is_under_way = self.sweep.continue_token.is_some() && !self.sweep.is_disturbed;
+        (is_under_way && !self.is_list_verified)
+            .then(|| self.next_check(true))
+            .filter(|check| *check != Check::Version)
+    }
+
+    pub fn check_begins(&mut self, check: &Check) {
+        if let Check::Sample {
+            continue_token: None,
+        } = check
+        {
+            self.sweep = Sweep::default();
+        }
+    }
+
     pub fn checked(&mut self, check: &Check, began: Moment, page: Page) {
         self.checked_version = page.version;
         let mut version = page.version;
@@ -124,6 +147,7 @@ impl Proof {
             .targets
             .iter()
             .rposition(|target| target.version <= self.position)?;
+        self.is_list_verified = true;
         self.targets
             .drain(..=last)
             .next_back()
@@ -133,21 +157,20 @@ impl Proof {
     fn matches_sample(&mut self, start: &Option<String>, page: Page) -> bool {
         self.known_change = self.known_change.max(page.newest_object);
         let is_whole = start.is_none() && page.continue_token.is_none();
-        if start.is_none() {
-            self.sweep = Sweep::default();
-        }
-        // A list may have begun another sweep while this page was being read.
-        self.sweep.is_disturbed |= *start != self.sweep.continue_token;
+
         self.sweep.object_count += page.object_count;
         self.sweep.continue_token = page.continue_token;
 
-        let can_compare_counts = self.sweep.continue_token.is_none()
-            && !self.sweep.is_disturbed
-            && self.position < page.version;
-        if can_compare_counts && self.sweep.object_count != self.object_count {
+        let is_complete =
+            is_whole || (self.sweep.continue_token.is_none() && !self.sweep.is_disturbed);
+        if is_complete
+            && self.position < page.version
+            && self.sweep.object_count != self.object_count
+        {
             // A deletion leaves no object behind to give its version.
             self.known_change = self.known_change.max(self.position + 1);
         }
-        (is_whole || self.is_idle) && !self.is_known_behind()
+        self.is_list_verified |= is_complete && !self.is_known_behind();
+        (is_whole || (self.is_idle && self.is_list_verified)) && !self.is_known_behind()
     }
 }

@@ -261,14 +261,29 @@ fn in_a_kind_larger_than_a_sample_a_hidden_change_is_found_within_two_sweeps() {
 }
 
 #[test]
+fn a_deletion_while_a_sample_is_on_its_way_is_not_taken_for_a_hidden_one() {
+    let conditions = Conditions {
+        withholds_progress: true,
+        ..FINE
+    };
+    for seed in 0..60 {
+        let mut scenario = Scenario::synced(seed, 3 * SMALL);
+        scenario.run(20 + seed, conditions);
+        scenario.write(1, false);
+        assert!(scenario.run(100, conditions) <= 3, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_first_list_that_is_old_is_never_served() {
     let stalled = Conditions {
         cache_is_stalled: true,
         ..FINE
     };
-    for seed in 0..6 {
-        let mut scenario = Scenario::new(seed, SMALL, stalled);
-        scenario.write(3, seed % 2 == 0);
+    for seed in 0..12 {
+        let names = if seed % 3 == 0 { SMALL } else { 6 * SMALL };
+        let mut scenario = Scenario::new(seed, names, stalled);
+        scenario.write(names - 1, seed % 2 == 0);
         assert_eq!(scenario.run(60, stalled), 60);
         scenario.run(0, FINE);
         scenario.catches_up_within(10);
