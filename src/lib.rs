@@ -22,6 +22,7 @@ pub mod client;
 mod apiserver;
 mod cli;
 mod context;
+mod fit;
 mod grpc;
 mod k8s;
 mod kinds;

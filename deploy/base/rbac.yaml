@@ -13,6 +13,11 @@ rules:
     resources: [nodes, pods]
     verbs: [list, watch]
   # The optional kinds. The server runs without any of these, and its statistics say which it lacks.
+  - {apiGroups: [""], resources: [namespaces, limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [gems.kubegems.io], resources: [tenantresourcequotas], verbs: [list, watch]}
   # These two are for --auth token.
   - apiGroups: [authentication.k8s.io]

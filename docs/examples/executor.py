@@ -66,9 +66,14 @@ def main(address: str) -> None:
         ],
     )
     fit = service.CheckFit(node_info_pb2.CheckFitRequest(pod=pod), timeout=10)
-    if fit.snapshot.stale:
-        sys.exit("the answer is stale")
-    print(f"{fit.replicas} copies of the job fit now, and {fit.replicas_if_empty} on empty nodes")
+    # Only FITS is a yes. Stale data, or a rule that could not be checked, gives UNCERTAIN.
+    decisions = {
+        node_info_pb2.CheckFitResponse.VERDICT_FITS: "submit it",
+        node_info_pb2.CheckFitResponse.VERDICT_FITS_BY_PREEMPTION: "keep it queued",
+        node_info_pb2.CheckFitResponse.VERDICT_FULL_NOW: "keep it queued",
+        node_info_pb2.CheckFitResponse.VERDICT_NEVER: "send it to another cluster",
+    }
+    print(f"{fit.replicas} copies of the job fit now: {decisions.get(fit.verdict, 'ask again later')}")
 
 
 if __name__ == "__main__":

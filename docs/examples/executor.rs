@@ -3,7 +3,10 @@
 //!     cargo run --example executor -- 127.0.0.1:50051
 
 use nodeinfo::{
-    api::{CheckFitRequest, NodeFilter, WatchNodesRequest, check_fit_request::Candidate},
+    api::{
+        CheckFitRequest, NodeFilter, WatchNodesRequest, check_fit_request::Candidate,
+        check_fit_response::Verdict,
+    },
     client::Client,
 };
 
@@ -51,13 +54,13 @@ async fn main() -> anyhow::Result<()> {
             ..Default::default()
         })
         .await?;
-    anyhow::ensure!(
-        fit.snapshot.is_some_and(|snapshot| !snapshot.stale),
-        "the answer is stale"
-    );
-    println!(
-        "{} copies of the job fit now, and {} on empty nodes",
-        fit.replicas, fit.replicas_if_empty
-    );
+    // Only FITS is a yes. Stale data, or a rule that could not be checked, gives UNCERTAIN.
+    let decision = match fit.verdict() {
+        Verdict::Fits => "submit it",
+        Verdict::FitsByPreemption | Verdict::FullNow => "keep it queued",
+        Verdict::Never => "send it to another cluster",
+        Verdict::Uncertain | Verdict::Unspecified => "ask again later",
+    };
+    println!("{} copies of the job fit now: {decision}", fit.replicas);
     Ok(())
 }

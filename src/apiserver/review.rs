@@ -1,4 +1,4 @@
-//! Asking the API server who a bearer token belongs to, and what they may list.
+//! Asking the API server who a bearer token belongs to, and what they may do.
 
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, UserInfo},
@@ -36,14 +36,16 @@ pub async fn authenticate(
         .filter(|_| status.authenticated == Some(true) && is_for_us))
 }
 
-/// Whether `user` may list `kind` in `namespace`, where empty means in all.
-pub async fn may_list(
+/// Whether `user` may do `verb` to `kind` in `namespace`, where empty means in all.
+pub async fn may(
     api: &Api,
     user: &UserInfo,
+    verb: &str,
     kind: Kind,
     namespace: &str,
 ) -> Result<bool, ApiError> {
-    let attributes = json!({ "verb": "list", "version": "v1", "resource": kind.plural(), "namespace": namespace });
+    let attributes =
+        json!({ "verb": verb, "version": "v1", "resource": kind.plural(), "namespace": namespace });
     let UserInfo {
         username,
         uid,

@@ -17,7 +17,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{edit, fit, groups, node, nodes, pods, stats, top, watch};
 use error::describe;
 
-/// 1 is kept for a pod that does not fit.
+/// 1 and 3 are kept for `fit`'s verdicts.
 const EXIT_ERROR: u8 = 2;
 
 /// Which nodes of a Kubernetes cluster can take work, what is free on them, and whether a pod fits.
@@ -55,7 +55,7 @@ enum Command {
     Pods(pods::Args),
     /// Show counts and totals for one cluster or several
     Stats(stats::Args),
-    /// Check whether a pod fits. Exits with 0 if it does, 1 if not, and 2 on an error
+    /// Check whether a pod fits. Exits with 0 if it does, 1 if not, 2 on an error, and 3 if uncertain
     Fit(fit::Args),
     /// Print a line for each change
     Watch(watch::Args),

@@ -212,6 +212,7 @@ impl Cache {
     fn count_pod(&mut self, sign: Sign, pod: &Arc<Pod>) {
         self.changed = true;
         self.draft.unreadable_objects += sign.of(i64::from(pod.unreadable));
+        self.draft.pod_index.add(sign, pod);
         match &pod.node {
             Some(node) => self.state_mut(node).count_pod(sign, pod),
             None => self.draft.pending.add(sign, pod),

@@ -32,6 +32,23 @@ impl Objects {
             .filter_map(typed)
     }
 
+    pub fn get<T: OptionalModel>(&self, key: &ObjectKey) -> Option<&T> {
+        T::from_content(self.by_kind[T::KIND as usize].by_key.get(key)?.as_ref()?)
+    }
+
+    /// Those in the namespace of `start` whose names begin with its name, in order.
+    pub fn with_prefix<'a, T: OptionalModel + 'a>(
+        &'a self,
+        start: ObjectKey,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+        let from_start = self.by_kind[T::KIND as usize].by_key.range(start.clone()..);
+        from_start
+            .take_while(move |(key, _)| {
+                key.namespace == start.namespace && key.name.starts_with(&*start.name)
+            })
+            .filter_map(typed)
+    }
+
     /// How many objects of the kind exist and cannot be returned.
     pub fn unreadable(&self, kind: Kind) -> usize {
         let store = &self.by_kind[kind as usize];

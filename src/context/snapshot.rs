@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Instant};
 use imbl::OrdMap;
 
 use super::{
-    Attachment, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects, Pending, Pods,
-    Totals,
+    Attachment, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects, Pending,
+    PodIndex, Pods, Totals,
 };
 use crate::{
     kinds::Kind,
@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub memberships: Memberships,
     pub totals: Totals,
     pub pods: Pods,
+    pub pod_index: PodIndex,
     pub pending: Pending,
     pub objects: Arc<Objects>,
     pub version: KubeVersion,

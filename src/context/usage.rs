@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{ContainerKind, HostPort, Pod, Resources, Sign};
+use crate::model::{ContainerKind, HostPort, ObjectKey, Pod, Resources, Sign, Tenure};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {
@@ -11,7 +11,10 @@ pub struct Usage {
     pub releasing: Resources,
     /// Sorted by priority and then by whether the pods are managed.
     pub by_priority: Vec<((i32, bool), Resources)>,
-    pub host_ports: BTreeMap<HostPort, i64>,
+    /// What DaemonSet and static pods request.
+    pub permanent: Resources,
+    pub host_ports: BTreeMap<(HostPort, Tenure), i64>,
+    pub claims: BTreeMap<(ObjectKey, Tenure), i64>,
     pub container_count: i64,
     pub unreadable_pods: i64,
 }
@@ -24,15 +27,27 @@ impl Usage {
             self.releasing.add(sign, &pod.requests);
         }
         self.add_by_priority(sign, pod);
-        pod.host_ports
-            .iter()
-            .for_each(|port| tally(&mut self.host_ports, sign, port));
+        if pod.permanent {
+            self.permanent.add(sign, &pod.requests);
+        }
+        for port in &pod.host_ports {
+            tally(&mut self.host_ports, sign, &(port.clone(), pod.tenure()));
+        }
+        for claim in pod.claim_keys() {
+            tally(&mut self.claims, sign, &(claim, pod.tenure()));
+        }
         let apps = pod
             .containers
             .iter()
             .filter(|container| container.kind == ContainerKind::App);
         self.container_count += sign.of(apps.count() as i64);
         self.unreadable_pods += sign.of(i64::from(pod.unreadable));
+    }
+
+    pub fn has_pods_below(&self, priority: i32) -> bool {
+        self.by_priority
+            .first()
+            .is_some_and(|((lowest, _), _)| *lowest < priority)
     }
 
     fn add_by_priority(&mut self, sign: Sign, pod: &Pod) {

@@ -9,7 +9,11 @@ use super::{
     grants::Grants,
     page::sha256,
 };
-use crate::{model::selector::is_dns_subdomain, printable::quoted};
+use crate::{
+    fit::Namespaces,
+    model::{Text, selector::is_dns_subdomain},
+    printable::quoted,
+};
 
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -27,6 +31,8 @@ pub enum Right {
     ListNodes,
     /// In one namespace, or in all if it is empty.
     ListPods(String),
+    /// To create or to list them, likewise. Either could learn what a fit tells of the namespace.
+    UsePods(String),
 }
 
 /// A bearer token. It has no `Debug` or `Display`, so that it cannot reach a log.
@@ -48,6 +54,37 @@ impl Access {
         let token = Token::from_headers(headers)?;
         grants.check(&token, &right).await?;
         Ok(Pass(Some((grants.clone(), token, right))))
+    }
+
+    /// Those of the `used` namespaces whose facts a fit may use. A caller who may not use all may still use its `own`.
+    pub(super) async fn permitted(
+        &self,
+        headers: &HeaderMap,
+        used: Namespaces,
+        own: &Text,
+    ) -> Result<Namespaces> {
+        let may_use = async |namespace: &str| match self
+            .require(headers, Right::UsePods(namespace.into()))
+            .await
+        {
+            Ok(_) => Ok(true),
+            Err(Error::Forbidden(_)) => Ok(false),
+            Err(error) => Err(error),
+        };
+        let named = match used {
+            _ if matches!(self, Self::Open) => return Ok(Namespaces::All),
+            Namespaces::All if may_use("").await? => return Ok(Namespaces::All),
+            Namespaces::All => vec![own.clone()],
+            Namespaces::Only(named) => named.iter().cloned().collect(),
+        };
+        let mut permitted = Vec::new();
+        for namespace in named {
+            // An empty name would ask about every namespace.
+            if is_dns_subdomain(&namespace) && may_use(&namespace).await? {
+                permitted.push(namespace);
+            }
+        }
+        Ok(Namespaces::Only(permitted.into_iter().collect()))
     }
 }
 
@@ -96,6 +133,7 @@ impl fmt::Display for Right {
         match self {
             Self::Identity => write!(f, "call"),
             Self::ListNodes => write!(f, "list nodes"),
+            Self::UsePods(_) => write!(f, "create or list pods"),
             Self::ListPods(namespace) if namespace.is_empty() => {
                 write!(f, "list pods in all namespaces")
             }

@@ -102,11 +102,16 @@ impl Grants {
                 audience.unwrap_or_default()
             ))));
         };
+        let may = async |verb, kind, namespace| {
+            review::may(&self.api, &user, verb, kind, namespace).await
+        };
         let allowed = match right {
             Right::Identity => true,
-            Right::ListNodes => review::may_list(&self.api, &user, Kind::Node, "").await?,
-            Right::ListPods(namespace) => {
-                review::may_list(&self.api, &user, Kind::Pod, namespace).await?
+            Right::ListNodes => may("list", Kind::Node, "").await?,
+            Right::ListPods(namespace) => may("list", Kind::Pod, namespace).await?,
+            Right::UsePods(namespace) => {
+                may("create", Kind::Pod, namespace).await?
+                    || may("list", Kind::Pod, namespace).await?
             }
         };
         let name = quoted(user.username.as_deref().unwrap_or_default());

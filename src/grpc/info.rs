@@ -22,12 +22,12 @@ use super::{
 use crate::{
     api,
     context::Totals,
+    fit::{self, Question},
     model::{ObjectKey, Text},
-    query::{self, Filter, Order, PodQuery, Position, fit},
+    query::{self, Filter, Order, PodQuery, Position},
 };
 
 const MAX_UNPAGED_BYTES: usize = 64 << 20;
-const DEFAULT_FIT_NODES: usize = 100;
 
 pub struct Info {
     reader: Arc<Reader>,
@@ -116,7 +116,16 @@ impl NodeInfoService for Info {
         request: Request<api::CheckFitRequest>,
     ) -> Answer<api::CheckFitResponse> {
         self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self.fit(request.into_inner())?.into())
+        let mut question = wire::question(request.get_ref())?;
+        let used = fit::namespaces_used(&question.submission, &question.namespace);
+        question.permitted = self
+            .access
+            .permitted(request.metadata().as_ref(), used, &question.namespace)
+            .await?;
+        Ok(self
+            .unread
+            .reply(|| self.fit(&question, request.get_ref().allow_stale))
+            .await?)
     }
 
     async fn watch_node_groups(
@@ -412,20 +421,14 @@ impl Info {
         Ok(Reply::new(&head).with(fields))
     }
 
-    fn fit(&self, request: api::CheckFitRequest) -> Result<Reply<api::CheckFitResponse>> {
-        let candidate = wire::candidate(request.candidate)?;
-        let filter = wire::filter(&request.filter)?;
-        let max_nodes = Some(wire::count("max_nodes", request.max_nodes)?).filter(|max| *max > 0);
-        let question = fit::Question {
-            candidate: &candidate,
-            filter: &filter,
-            topology_key: wire::topology_key(&request.topology_key)?,
-            max_nodes: max_nodes.unwrap_or(DEFAULT_FIT_NODES),
-        };
-        let (data, snapshot) = self.reader.read(request.allow_stale)?;
+    fn fit(&self, question: &Question, allow_stale: bool) -> Result<Reply<api::CheckFitResponse>> {
+        let (data, stamp) = self.reader.read_stamped();
+        let snapshot = Some(self.reader.describe(&stamp, allow_stale)?);
+        let answer = fit::check(&data, &stamp.freshness, question)
+            .map_err(|error| Error::invalid("manifest", error))?;
         Ok(Reply::new(&api::CheckFitResponse {
             snapshot,
-            ..wire::fit(&candidate, fit::check(&data, &question))
+            ..wire::fit(question, answer)
         }))
     }
 }

@@ -25,7 +25,7 @@ pub fn resource_list(quantities: &Quantities, field: &str) -> Result<ResourceLis
     quantities.iter().map(parse).collect()
 }
 
-/// Takes a bare number too. It checks the text at once, while the parser can still say where it is.
+/// Takes a bare number too, and `null` for zero. It checks the text at once, while the parser can still say where it is.
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(QuantityVisitor)
@@ -44,6 +44,10 @@ impl de::Visitor<'_> for QuantityVisitor {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
         text.parse::<model::Quantity>().map_err(E::custom)?;
         Ok(Quantity { text: text.into() })
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Quantity, E> {
+        self.visit_str("0")
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Quantity, E> {
@@ -90,6 +94,27 @@ slim! {
         #[prost(string, tag = "6")]
         pub resource_version: String,
     }
+
+    /// For the kinds of which more than the name matters.
+    pub struct FullMeta {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "3")]
+        pub namespace: String,
+        #[prost(string, tag = "6")]
+        pub resource_version: String,
+        #[prost(message, optional, tag = "8")]
+        pub creation_timestamp: Option<Time>,
+        #[prost(message, optional, tag = "9")]
+        pub deletion_timestamp: Option<Time>,
+        #[prost(btree_map = "string, string", tag = "11")]
+        pub labels: BTreeMap<String, String>,
+        #[prost(btree_map = "string, string", tag = "12")]
+        pub annotations: BTreeMap<String, String>,
+    }
+
+    /// A message that matters only by being there.
+    pub struct Opaque {}
 
     /// Any object, as far as it says what and where it is.
     pub struct Identity {

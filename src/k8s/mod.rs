@@ -7,14 +7,20 @@ mod event;
 pub mod manifest;
 mod meta;
 mod node;
+mod placement;
 mod pod;
+pub mod policy;
+mod selectors;
 mod slim;
+pub mod storage;
 mod tenant_quota;
 
 pub use event::WatchEvent;
 pub use meta::{Identity, ListMeta, ObjectMeta, Status};
 pub use node::{Node, node_patch};
+pub use placement::toleration;
 pub use pod::{Binding, Conversion, Pod};
+pub use selectors::label_key;
 pub use slim::{DecodeError, Encoding, MAGIC, Wire};
 pub use tenant_quota::TenantQuota;
 
@@ -34,5 +40,13 @@ impl FieldError {
             path: path.to_string(),
             problem: problem.to_string(),
         }
+    }
+}
+
+fn join(path: &str, field: impl Display) -> String {
+    if path.is_empty() {
+        field.to_string()
+    } else {
+        format!("{path}.{field}")
     }
 }

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::{CompactString, format_compact};
 use internment::ArcIntern;
 
 use super::{
     FieldError,
-    meta::{Quantities, Time, resource_list},
+    meta::{Opaque, Quantities, Time, resource_list},
+    placement::{PodAffinityTerm, each},
     slim::slim,
 };
 use crate::model::{
-    self, ContainerKind, HostPort, KubeVersion, ObjectKey, Phase, ResourceList, Text,
+    self, ContainerKind, HostPort, KubeVersion, ObjectKey, Phase, PodIdentity, ResourceList, Text,
     accounting::{self, Demand, Stages},
 };
 
@@ -44,15 +46,49 @@ slim! {
         deletion_timestamp: Option<Time>,
         #[prost(btree_map = "string, string", tag = "11")]
         labels: BTreeMap<String, String>,
+        #[prost(message, repeated, tag = "13")]
+        owner_references: Vec<OwnerReference>,
+    }
+
+    struct OwnerReference {
+        #[prost(string, tag = "1")]
+        kind: String,
+    }
+
+    pub struct VolumeSource {
+        #[prost(message, optional, tag = "10")]
+        pub persistent_volume_claim: Option<ClaimSource>,
+        #[prost(message, optional, tag = "29")]
+        ephemeral: Option<Opaque>,
+    }
+
+    pub struct ClaimSource {
+        #[prost(string, tag = "1")]
+        pub claim_name: String,
+    }
+
+    struct Affinity {
+        #[prost(message, required, tag = "3")]
+        pod_anti_affinity: AntiAffinity,
+    }
+
+    struct AntiAffinity {
+        #[prost(message, repeated, tag = "1")]
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Vec<PodAffinityTerm>,
     }
 
     pub struct PodSpec {
+        #[prost(message, repeated, tag = "1")]
+        pub volumes: Vec<Volume>,
         #[prost(message, repeated, tag = "2")]
         pub containers: Vec<Container>,
         #[prost(string, tag = "10")]
         pub node_name: String,
         #[prost(bool, tag = "11")]
         pub host_network: bool,
+        #[prost(message, required, tag = "18")]
+        affinity: Affinity,
         #[prost(message, repeated, tag = "20")]
         pub init_containers: Vec<Container>,
         #[prost(int32, tag = "25")]
@@ -69,20 +105,20 @@ slim! {
         #[prost(string, tag = "2")]
         image: String,
         #[prost(message, repeated, tag = "6")]
-        ports: Vec<Port>,
+        pub ports: Vec<Port>,
         #[prost(message, required, tag = "8")]
         pub resources: Requirements,
         #[prost(string, tag = "24")]
         pub restart_policy: String,
     }
 
-    struct Port {
+    pub struct Port {
         #[prost(int32, tag = "2")]
         host_port: i32,
         #[prost(int32, tag = "3")]
         container_port: i32,
         #[prost(string, tag = "4")]
-        protocol: String,
+        pub protocol: String,
         #[prost(string, tag = "5")]
         #[serde(rename = "hostIP")]
         host_ip: String,
@@ -104,6 +140,8 @@ slim! {
         container_statuses: Vec<ContainerStatus>,
         #[prost(message, repeated, tag = "10")]
         init_container_statuses: Vec<ContainerStatus>,
+        #[prost(string, tag = "11")]
+        nominated_node_name: String,
         #[prost(btree_map = "string, message", tag = "19")]
         allocated_resources: Quantities,
         #[prost(message, optional, tag = "20")]
@@ -138,6 +176,16 @@ slim! {
     }
 }
 
+/// Its source is a field of its own in protobuf, and inline in JSON.
+#[derive(Clone, PartialEq, prost::Message, serde::Deserialize)]
+pub struct Volume {
+    #[prost(string, optional, tag = "1")]
+    name: Option<String>,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    pub source: VolumeSource,
+}
+
 impl Pod {
     pub fn to_model(&self, conversion: &Conversion) -> Result<model::Pod, FieldError> {
         let Self {
@@ -160,8 +208,31 @@ impl Pod {
                     limits: ArcIntern::new(limits.1.desired.round_up()),
                 });
 
+        let key = ObjectKey::namespaced(&metadata.namespace, &metadata.name);
+        let anti_affinity = each(
+            "spec.affinity.podAntiAffinity",
+            &spec.affinity.pod_anti_affinity.required,
+            PodAffinityTerm::to_model,
+        )?;
         Ok(model::Pod {
-            key: ObjectKey::namespaced(&metadata.namespace, &metadata.name),
+            identity: PodIdentity::new(
+                key.namespace.clone(),
+                metadata.labels.iter(),
+                anti_affinity,
+            ),
+            key,
+            nominated_node: Text::non_empty(&status.nominated_node_name)
+                .filter(|_| spec.node_name.is_empty()),
+            // A static pod's mirror is owned by its node.
+            permanent: metadata
+                .owner_references
+                .iter()
+                .any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node")),
+            claims: spec
+                .volumes
+                .iter()
+                .filter_map(|volume| volume.claim_name(&metadata.name))
+                .collect(),
             uid: metadata.uid.as_str().into(),
             node: Text::non_empty(&spec.node_name),
             phase: status.phase(),
@@ -184,7 +255,7 @@ impl Pod {
     }
 
     /// The pod's requests and its limits.
-    pub(super) fn demands(&self) -> Result<[Demand; 2], FieldError> {
+    fn demands(&self) -> Result<[Demand; 2], FieldError> {
         let Self { spec, status, .. } = self;
         let infeasible = status
             .conditions
@@ -246,7 +317,7 @@ fn stages(
 }
 
 impl PodSpec {
-    fn all_containers(&self) -> impl Iterator<Item = (ContainerKind, &Container)> {
+    pub(super) fn all_containers(&self) -> impl Iterator<Item = (ContainerKind, &Container)> {
         let init = self
             .init_containers
             .iter()
@@ -280,6 +351,21 @@ impl PodSpec {
                     ip: Text::non_empty(&port.host_ip).filter(|ip| &**ip != "0.0.0.0"),
                 })
             })
+    }
+}
+
+impl Volume {
+    fn claim_name(&self, pod_name: &str) -> Option<CompactString> {
+        match &self.source {
+            VolumeSource {
+                persistent_volume_claim: Some(claim),
+                ..
+            } => Some(claim.claim_name.as_str().into()),
+            VolumeSource {
+                ephemeral: Some(_), ..
+            } => Some(format_compact!("{pod_name}-{}", self.name.as_ref()?)),
+            _ => None,
+        }
     }
 }
 

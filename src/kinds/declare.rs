@@ -28,9 +28,12 @@ macro_rules! kinds {
             fn from_content(content: &Content) -> Option<&Self> {
                 match content {
                     Content::$optional(model) => Some(model),
-                    #[allow(unreachable_patterns, reason = "if there is one optional kind")]
                     _ => None,
                 }
+            }
+
+            fn into_content(self) -> Content {
+                Content::$optional(Arc::new(self))
             }
         })*
 
@@ -43,8 +46,7 @@ macro_rules! kinds {
                     Self::Node(node) => node.to_model()?.into(),
                     Self::Pod(pod) => pod.to_model(conversion)?.into(),
                     $(Self::$optional(slim) => {
-                        let content = Content::$optional(Arc::new(slim.to_model()?));
-                        Kind::$optional.object(&slim.metadata.namespace, self.name(), Some(content))
+                        slim.to_model()?.into_object(&slim.metadata.namespace, self.name())
                     })*
                 })
             }

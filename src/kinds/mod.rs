@@ -13,7 +13,7 @@ pub use decode::{Decoded, decode};
 
 use crate::{
     k8s,
-    model::{self, ObjectKey},
+    model::{self, ObjectKey, policy, storage},
 };
 
 declare::kinds! {
@@ -26,6 +26,28 @@ declare::kinds! {
     optional {
         TenantResourceQuota("gems.kubegems.io/v1beta1", "tenantresourcequotas", Cluster):
             k8s::TenantQuota => model::TenantQuota,
+        Namespace("v1", "namespaces", Cluster):
+            k8s::policy::Namespace => policy::Namespace,
+        LimitRange("v1", "limitranges", Namespaced):
+            k8s::policy::LimitRange => policy::LimitRange,
+        ResourceQuota("v1", "resourcequotas", Namespaced):
+            k8s::policy::ResourceQuota => policy::ResourceQuota,
+        RuntimeClass("node.k8s.io/v1", "runtimeclasses", Cluster):
+            k8s::policy::RuntimeClass => policy::RuntimeClass,
+        PriorityClass("scheduling.k8s.io/v1", "priorityclasses", Cluster):
+            k8s::policy::PriorityClass => policy::PriorityClass,
+        PersistentVolumeClaim("v1", "persistentvolumeclaims", Namespaced):
+            k8s::storage::VolumeClaim => storage::VolumeClaim,
+        PersistentVolume("v1", "persistentvolumes", Cluster):
+            k8s::storage::Volume => storage::Volume,
+        StorageClass("storage.k8s.io/v1", "storageclasses", Cluster):
+            k8s::storage::StorageClass => storage::StorageClass,
+        CSINode("storage.k8s.io/v1", "csinodes", Cluster):
+            k8s::storage::CsiNode => storage::CsiNode,
+        CSIDriver("storage.k8s.io/v1", "csidrivers", Cluster):
+            k8s::storage::CsiDriver => storage::CsiDriver,
+        VolumeAttachment("storage.k8s.io/v1", "volumeattachments", Cluster):
+            k8s::storage::VolumeAttachment => storage::VolumeAttachment,
     }
 }
 
@@ -44,10 +66,16 @@ pub enum Scope {
 }
 
 /// What is kept of an optional kind's objects.
-pub trait OptionalModel {
+pub trait OptionalModel: Sized {
     const KIND: Kind;
 
     fn from_content(content: &Content) -> Option<&Self>;
+
+    fn into_content(self) -> Content;
+
+    fn into_object(self, namespace: &str, name: &str) -> Object {
+        Self::KIND.object(namespace, name, Some(self.into_content()))
+    }
 }
 
 /// An object, reduced to what is used of it.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{ContainerKind, KubeVersion, Quantity, ResourceList, Resources};
+use super::{ContainerKind, KubeVersion, Quantity, ResourceList, ResourceName, Resources};
 
 /// One container's requests or limits, or the pod-level ones, at each stage of an in-place resize.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +51,7 @@ pub fn limits(demand: &Demand, overhead: &ResourceList, version: KubeVersion) ->
 }
 
 impl Demand {
-    fn total(&self, version: KubeVersion) -> ResourceList {
+    pub fn total(&self, version: KubeVersion) -> ResourceList {
         let mut total = if version >= KubeVersion::V1_37 {
             self.largest_total()
         } else {
@@ -65,7 +65,12 @@ impl Demand {
         } else {
             Cow::Borrowed(&self.pod_level.desired)
         };
-        for (name, quantity) in pod_level.iter().filter(|(name, _)| name.is_pod_level()) {
+        // The pod's status has every resource, but counts only for those that its spec sets.
+        let is_set = |name: &ResourceName| {
+            name.is_pod_level()
+                && (version >= KubeVersion::V1_37 || self.pod_level.desired.get(name).is_some())
+        };
+        for (name, quantity) in pod_level.iter().filter(|(name, _)| is_set(name)) {
             total.set(name, quantity);
         }
         total
@@ -151,7 +156,6 @@ impl Demand {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ResourceName;
 
     fn cores(count: i128) -> ResourceList {
         [(
@@ -201,6 +205,39 @@ mod tests {
                 ..Demand::default()
             }),
             [2, 4, 4]
+        );
+    }
+
+    #[test]
+    fn in_1_36_a_container_resize_counts_for_what_the_pod_level_leaves_out() {
+        let gib = |count: i128| {
+            ResourceList::from_iter([(
+                ResourceName::Memory,
+                Quantity {
+                    millis: (count << 30) * 1000,
+                },
+            )])
+        };
+        let container = Stages {
+            desired: gib(8),
+            allocated: gib(1),
+            actuated: Some(gib(1)),
+        };
+        let mut running = cores(2);
+        running.add(&gib(1));
+        let pod_level = Stages {
+            desired: cores(2),
+            allocated: running.clone(),
+            actuated: Some(running),
+        };
+        let demand = Demand {
+            containers: vec![(ContainerKind::App, container)],
+            pod_level,
+            infeasible: false,
+        };
+        assert_eq!(
+            requests(&demand, ResourceList::EMPTY, KubeVersion::V1_36).memory_bytes,
+            8 << 30
         );
     }
 

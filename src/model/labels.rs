@@ -3,7 +3,7 @@
 use super::Text;
 
 /// Keys and values, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Box<[(Text, Text)]>);
 
 impl Labels {
@@ -22,7 +22,7 @@ impl Labels {
             .find(|value| !value.is_empty())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> + Clone {
         self.0.iter().map(|(key, value)| (key, value))
     }
 }
@@ -31,7 +31,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Box<[_]> = pairs
             .into_iter()
-            .map(|(k, v)| (Text::new(k), Text::new(v)))
+            .map(|(key, value)| (Text::new(key), Text::new(value)))
             .collect();
         pairs.sort();
         Self(pairs)

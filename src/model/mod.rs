@@ -1,36 +1,42 @@
 //! The domain's types and pure rules. Nothing here does I/O or knows of a transport.
 
 pub mod accounting;
-mod candidate;
 mod edit;
 mod inventory;
 mod key;
 mod labels;
 mod node;
+mod placement;
 mod pod;
+pub mod policy;
 mod quantity;
 mod resource_list;
 mod resources;
 mod rules;
 pub mod selector;
+pub mod storage;
+mod submission;
 mod taint;
+mod template;
 mod tenant_quota;
 mod text;
 mod version;
 
-pub use candidate::{AffinityTerm, Candidate};
 pub use edit::NodeEdit;
 pub use inventory::{CapacityType, Inventory};
 pub use key::ObjectKey;
 pub use labels::Labels;
 pub use node::{Condition, Node, NodeStatus, Owner, SystemInfo};
-pub use pod::{Container, ContainerKind, HostPort, Phase, Pod};
+pub use placement::{NodeSelector, NodeTerm, Placement, PodTerm, SpreadConstraint};
+pub use pod::{Container, ContainerKind, HostPort, Phase, Pod, Tenure};
 pub use quantity::Quantity;
 pub use resource_list::ResourceList;
 pub use resources::{ResourceName, Resources, Sign, saturate};
 pub use rules::{Classification, Rules, Unavailable, UnavailableKind};
 pub use selector::Selector;
+pub use submission::{ClaimTemplate, Requirements, Submission, SubmittedContainer};
 pub use taint::{Effect, Taint, Toleration};
+pub use template::{PodIdentity, Template, is_per_pod_label};
 pub use tenant_quota::TenantQuota;
-pub use text::Text;
+pub use text::{Text, TextSet};
 pub use version::KubeVersion;

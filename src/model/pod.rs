@@ -2,19 +2,25 @@
 
 use std::fmt;
 
+use compact_str::CompactString;
 use internment::ArcIntern;
 
-use super::{ObjectKey, Resources, Text};
+use super::{ObjectKey, PodIdentity, Resources, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub key: ObjectKey,
     pub uid: Box<str>,
     pub node: Option<Text>,
+    /// Where an unbound pod is to go once its victims have gone.
+    pub nominated_node: Option<Text>,
+    pub identity: PodIdentity,
     pub phase: Phase,
     pub priority: i32,
     pub managed: bool,
     pub terminating: bool,
+    /// A DaemonSet's pod or a static one, which waiting does not remove.
+    pub permanent: bool,
     /// The pod could not be decoded, so what it holds is unknown.
     pub unreadable: bool,
     /// Interned, as the pods of a job all ask for the same.
@@ -22,6 +28,31 @@ pub struct Pod {
     pub limits: ArcIntern<Resources>,
     pub containers: Box<[Container]>,
     pub host_ports: Box<[HostPort]>,
+    /// The names of its volume claims.
+    pub claims: Box<[CompactString]>,
+}
+
+/// What decides whether a pod could be made to leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tenure {
+    pub priority: i32,
+    pub permanent: bool,
+}
+
+impl Pod {
+    pub fn tenure(&self) -> Tenure {
+        Tenure {
+            priority: self.priority,
+            permanent: self.permanent,
+        }
+    }
+
+    pub fn claim_keys(&self) -> impl Iterator<Item = ObjectKey> {
+        self.claims.iter().map(|name| ObjectKey {
+            namespace: self.key.namespace.clone(),
+            name: name.clone(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Kubernetes quantities, parsed exactly and without floats.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use crate::printable::quoted;
 use smallvec::SmallVec;
@@ -40,6 +40,23 @@ impl Quantity {
         } else {
             Ok(quantity)
         }
+    }
+}
+
+/// In the largest binary unit that divides it, or else as a plain number or in thousandths.
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [
+            ("Ti", 1000 << 40),
+            ("Gi", 1000 << 30),
+            ("Mi", 1000 << 20),
+            ("", 1000),
+        ];
+        let (suffix, size) = units
+            .into_iter()
+            .find(|(_, size)| self.millis.abs() >= *size && self.millis % size == 0)
+            .unwrap_or(("m", 1));
+        write!(f, "{}{suffix}", self.millis / size)
     }
 }
 

@@ -32,6 +32,15 @@ impl ResourceList {
         }
     }
 
+    /// Takes over `other`'s quantity for each name that is absent.
+    pub fn fill_from(&mut self, other: &Self) {
+        for (name, quantity) in other.iter() {
+            if self.get(name).is_none() {
+                self.set(name, quantity);
+            }
+        }
+    }
+
     /// Raises each quantity to at least `other`'s.
     pub fn raise_to(&mut self, other: &Self) {
         for (name, quantity) in other.iter() {

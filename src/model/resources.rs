@@ -43,6 +43,12 @@ impl ResourceName {
         self.is_device() || self.is_huge_pages() || name.starts_with("attachable-volumes-")
     }
 
+    /// Whether a request may be less than its limit, or have none.
+    pub fn can_be_overcommitted(&self) -> bool {
+        let is_vendors = self.is_device() && !self.as_str().contains("kubernetes.io/");
+        !is_vendors && !self.is_huge_pages()
+    }
+
     /// Whether a pod may set this for all of its containers together.
     pub fn is_pod_level(&self) -> bool {
         matches!(self, Self::Cpu | Self::Memory) || self.is_huge_pages()

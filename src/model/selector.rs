@@ -2,9 +2,7 @@
 
 use std::{iter::Peekable, vec};
 
-use foldhash::HashSet;
-
-use super::{Labels, Text};
+use super::{Labels, Text, TextSet};
 use crate::printable::quoted;
 
 const MAX_REQUIREMENTS: usize = 256;
@@ -12,19 +10,19 @@ const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '>', '<'];
 const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
 
 /// Requirements that must all hold.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector(pub Vec<Requirement>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: Text,
     pub test: Test,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
-    In(HashSet<Text>),
-    NotIn(HashSet<Text>),
+    In(TextSet),
+    NotIn(TextSet),
     Exists,
     DoesNotExist,
     GreaterThan(i64),
@@ -84,7 +82,7 @@ impl Selector {
 }
 
 impl Test {
-    fn passes(&self, value: Option<&Text>) -> bool {
+    pub fn passes(&self, value: Option<&Text>) -> bool {
         let number = || value?.parse::<i64>().ok();
         match self {
             Self::In(values) => value.is_some_and(|value| values.contains(value)),
@@ -169,19 +167,19 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn single_value(&mut self) -> Result<HashSet<Text>, SelectorError> {
+    fn single_value(&mut self) -> Result<TextSet, SelectorError> {
         let value = if self.at_end_of_requirement() {
             ""
         } else {
             self.value()?
         };
-        Ok(HashSet::from_iter([value.into()]))
+        Ok(TextSet::from_iter([value.into()]))
     }
 
     /// A value that is left out, as in `(a,)` or `()`, is the empty one.
-    fn value_list(&mut self) -> Result<HashSet<Text>, SelectorError> {
+    fn value_list(&mut self) -> Result<TextSet, SelectorError> {
         self.expect("(", |token| token == "(")?;
-        let mut values = HashSet::default();
+        let mut values = Vec::new();
         let mut commas_in_a_row = 0;
         loop {
             // Kubernetes 1.34 takes commas in pairs, and wants something after a pair.
@@ -189,9 +187,9 @@ impl<'a> Parser<'a> {
                 return Err(unexpected("a value", Some(")")));
             }
             let left_out = matches!(self.tokens.peek(), Some(&("," | ")")));
-            values.insert(if left_out { "" } else { self.value()? }.into());
+            values.push(if left_out { "" } else { self.value()? }.into());
             if self.expect("a comma or )", |token| token == "," || token == ")")? == ")" {
-                return Ok(values);
+                return Ok(TextSet::from_iter(values));
             }
             commas_in_a_row = if left_out { commas_in_a_row + 1 } else { 1 };
         }

@@ -20,6 +20,36 @@ impl Text {
     }
 }
 
+/// A set that is searched by address, and so compares no text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TextSet(Box<[Text]>);
+
+impl TextSet {
+    pub fn contains(&self, text: &Text) -> bool {
+        self.0
+            .binary_search_by_key(&text.as_ptr(), |member| member.as_ptr())
+            .is_ok()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = &Text> {
+        self.0.iter()
+    }
+}
+
+impl FromIterator<Text> for TextSet {
+    fn from_iter<I: IntoIterator<Item = Text>>(texts: I) -> Self {
+        let mut texts = Vec::from_iter(texts);
+        texts.sort_unstable_by_key(|text| text.as_ptr());
+        texts.dedup();
+        Self(texts.into())
+    }
+}
+
 impl Default for Text {
     fn default() -> Self {
         Self::new("")
@@ -31,6 +61,12 @@ impl Deref for Text {
 
     fn deref(&self) -> &str {
         &self.0
+    }
+}
+
+impl AsRef<str> for Text {
+    fn as_ref(&self) -> &str {
+        self
     }
 }
 

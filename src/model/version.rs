@@ -5,7 +5,7 @@
 pub struct KubeVersion(pub u32);
 
 impl KubeVersion {
-    /// From here a pod-level resize counts, and dynamic resource allocation can back an extended resource.
+    /// From here a pod-level resize counts, and nodes declare their features.
     pub const V1_36: Self = Self(36);
     /// From here a resize counts by the pod's totals and not container by container.
     pub const V1_37: Self = Self(37);

@@ -2,7 +2,6 @@
 
 pub mod diff;
 mod filter;
-pub mod fit;
 mod groups;
 mod order;
 mod pods;

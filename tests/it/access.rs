@@ -4,7 +4,7 @@ use nodeinfo::{
     api,
     client::{Client, Token},
 };
-use serde_json::Value::Null;
+use serde_json::{Value, Value::Null, json};
 use tonic::Code;
 
 use crate::support::{
@@ -214,4 +214,74 @@ async fn revoking_a_binding_ends_an_open_stream_and_an_outage_does_not() {
     );
     tokio::time::sleep(11 * crate::support::SECOND).await;
     assert!(list(&kept).await.unwrap().snapshot.unwrap().stale);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_fit_uses_a_namespaces_facts_only_for_callers_who_may_create_or_list_pods_there() {
+    let (plane, server) = secured().await;
+    let pods = json!({ "pods": "3" });
+    let quota =
+        json!({ "spec": { "hard": pods }, "status": { "hard": pods, "used": { "pods": "1" } } });
+    plane
+        .create(&object(
+            "v1",
+            "ResourceQuota",
+            "default/secret-quota",
+            quota,
+        ))
+        .await;
+    for verb in ["create", "list"] {
+        plane.account(verb, "--verb=list --resource=nodes").await;
+        plane
+            .kubectl(&format!("create role {verb} --verb={verb} --resource=pods"))
+            .await;
+        plane
+            .kubectl(&format!(
+                "create rolebinding {verb} --role={verb} --serviceaccount=default:{verb}"
+            ))
+            .await;
+    }
+    let ask = async |account: &str, scope: Value| {
+        let term = merged(json!({ "labelSelector": {}, "topologyKey": "zone" }), scope);
+        let apart = json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } });
+        let manifest = pod(
+            "new",
+            "",
+            cpu("1"),
+            json!({ "spec": { "affinity": apart } }),
+        );
+        let request = api::CheckFitRequest {
+            candidate: Some(api::check_fit_request::Candidate::Manifest(
+                manifest.to_string(),
+            )),
+            replicas: 3,
+            ..Default::default()
+        };
+        let token = plane.token(&format!("{account} --audience=nodeinfo")).await;
+        with_token(&server, &token)
+            .check_fit(request)
+            .await
+            .unwrap()
+    };
+    server.until_synced().await;
+
+    for account in ["create", "list"] {
+        let reply = ask(account, Null).await;
+        assert_eq!((reply.replicas, reply.unchecked.len()), (2, 0), "{reply:?}");
+        for scope in [
+            json!({ "namespaces": ["kube-system"] }),
+            json!({ "namespaceSelector": {} }),
+        ] {
+            let unchecked = ask(account, scope).await.unchecked;
+            assert!(
+                matches!(&unchecked[..], [one] if one.starts_with("pod anti-affinity: you may neither")),
+                "{unchecked:?}"
+            );
+        }
+    }
+    let reply = ask("executor", Null).await;
+    assert_eq!((reply.replicas, reply.unchecked.len()), (8, 2), "{reply:?}");
+    assert_eq!(reply.verdict(), api::check_fit_response::Verdict::Uncertain);
+    assert!(!format!("{reply:?}").contains("secret-quota"));
 }

@@ -3,9 +3,14 @@
 use std::collections::BTreeMap;
 
 use nodeinfo::api::{self, rejection::Kind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{control_plane::ControlPlane, server::Server};
+use crate::support::{
+    control_plane::ControlPlane,
+    etcd::{Etcd, Put},
+    objects::path,
+    server::Server,
+};
 
 fn cases(json: &str) -> Vec<Value> {
     let cases: Vec<Value> = serde_json::from_str(json).unwrap();
@@ -100,7 +105,17 @@ async fn accounting_agrees_through_the_api_servers_watches_and_lists() {
 #[tokio::test]
 async fn fit_agrees_with_kube_scheduler() {
     let cases = cases(include_str!("../cases/fit.json"));
-    let server = Server::of(&objects(&cases), "").await;
+    let classes = cases
+        .iter()
+        .filter_map(|case| case["runtimeClasses"].get(0).cloned());
+    let server = Server::of(
+        &objects(&cases)
+            .into_iter()
+            .chain(classes)
+            .collect::<Vec<_>>(),
+        "",
+    )
+    .await;
     for case in cases {
         let reply = server
             .fit(&case["pod"], &[case["name"].as_str().unwrap()])
@@ -131,6 +146,66 @@ async fn fit_agrees_with_kube_scheduler() {
                 "{words} for {}",
                 case["name"]
             );
+        }
+    }
+}
+
+async fn assert_placement(server: &Server, case: &Value) {
+    let reply = server.fit(&case["manifest"], &[]).await;
+    let about = format!("{}: {}", case["name"], case["why"]);
+    let mut feasible: Vec<_> = reply.nodes.iter().map(|node| &node.name).collect();
+    feasible.sort();
+    assert_eq!(reply.replicas, case["replicas"], "{about}");
+    assert_eq!(json!(feasible), case["feasible"], "{about}");
+    assert_eq!(reply.unchecked, [""; 0], "{about}");
+    if let Some(expected) = case.get("replicas_with_preemption") {
+        assert_eq!(reply.replicas_with_preemption, *expected, "{about}");
+    }
+}
+
+#[tokio::test]
+async fn placement_agrees_with_kube_scheduler() {
+    for case in cases(include_str!("../cases/placement.json")) {
+        let server = Server::of(case["objects"].as_array().unwrap(), "").await;
+        assert_placement(&server, &case).await;
+    }
+}
+
+/// The objects go straight into etcd, so that no admission plugin changes what was recorded.
+#[tokio::test]
+#[ignore = "needs a control plane and kubectl"]
+async fn placement_agrees_through_the_api_server_and_through_the_documented_dump() {
+    let plane = ControlPlane::start().await;
+    let mut etcd = Etcd::new(&plane.etcd_url);
+    let dump_command = include_str!("../../docs/fit.md")
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix("kubectl ")?
+                .strip_suffix(" > cluster.json")
+        })
+        .unwrap();
+    for case in cases(include_str!("../cases/placement.json")) {
+        let objects = case["objects"].as_array().unwrap();
+        etcd.put(objects.iter().map(Put::of)).await;
+        let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
+        server.until_synced().await;
+        assert_placement(&server, &case).await;
+
+        std::fs::write(
+            plane.path("cluster.json"),
+            plane.kubectl(dump_command).await,
+        )
+        .unwrap();
+        let flags = format!(
+            "--from-file={} --assume-no-pods",
+            plane.path("cluster.json")
+        );
+        assert_placement(&Server::start(&flags).await, &case).await;
+        for object in objects
+            .iter()
+            .filter(|object| object["kind"] != "Namespace")
+        {
+            plane.delete(&path(object)).await;
         }
     }
 }

@@ -464,19 +464,23 @@ async fn a_rotated_token_is_picked_up_after_a_401() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn after_an_upgrade_that_breaks_no_watch_pods_are_counted_again_by_the_new_rules() {
+async fn the_rules_follow_the_version_that_the_api_server_emulates_even_if_no_watch_breaks() {
     let (_plane, proxy, server) = behind_proxy().await;
+    let needs_a_declared_feature =
+        json!({ "containers": [{}], "hostNetwork": true, "hostUsers": false });
     let unchecked = async || {
         server
-            .fit(&pod("new", "", gpus(1), Null), &[])
+            .fit(&needs_a_declared_feature, &[])
             .await
             .unchecked
             .len()
     };
+    server.until_synced().await;
     assert_eq!(unchecked().await, 0);
-    proxy.inject(&["/version"], Fault::Replace(b"34", b"36"));
+    let emulating_1_36 = Fault::Replace(br#""emulationMinor": "34""#, br#""emulationMinor": "36""#);
+    proxy.inject(&["/version"], emulating_1_36);
     until("a relist", async || server.list_count("pods").await == 2.0).await;
-    assert_eq!(unchecked().await, 1);
+    until("the new rule", async || unchecked().await == 1).await;
 }
 
 #[tokio::test]

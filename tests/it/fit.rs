@@ -8,11 +8,11 @@ use crate::support::{objects::*, server::Server};
 
 const GPU: &str = "nvidia.com/gpu";
 
-fn wanting(resources: Value) -> Value {
+pub fn wanting(resources: Value) -> Value {
     pod("new", "", resources, Null)
 }
 
-fn rejections(reply: &api::CheckFitResponse) -> Vec<(Kind, &str, i32)> {
+pub fn rejections(reply: &api::CheckFitResponse) -> Vec<(Kind, &str, i32)> {
     reply
         .rejections
         .iter()
@@ -142,40 +142,6 @@ async fn a_daemon_set_fits_once_on_each_node_even_a_cordoned_one() {
 }
 
 #[tokio::test]
-async fn from_1_36_a_device_that_no_node_lists_is_unchecked_and_not_impossible() {
-    for (version, replicas, unchecked) in [("v1.35.0", 0, 0), ("v1.36.0", 110, 1)] {
-        let objects = [node(
-            "a",
-            json!({ "status": { "nodeInfo": { "kubeletVersion": version } } }),
-        )];
-        let reply = Server::of(&objects, "")
-            .await
-            .fit(&wanting(gpus(1)), &[])
-            .await;
-        assert_eq!(
-            (reply.replicas, reply.unchecked.len()),
-            (replicas, unchecked),
-            "{version}"
-        );
-    }
-    let kubelet = json!({ "status": { "nodeInfo": { "kubeletVersion": "v1.36.0" } } });
-    let objects = [
-        node("cpu", kubelet),
-        node("gpu", offering(json!({ GPU: 2 }))),
-        node("lost", Null),
-        pod("p", "lost", gpus(1), Null),
-    ];
-    assert_eq!(
-        Server::of(&objects, "")
-            .await
-            .fit(&wanting(gpus(1)), &[])
-            .await
-            .replicas,
-        2
-    );
-}
-
-#[tokio::test]
 async fn a_pod_shape_is_counted_by_node_and_by_domain() {
     let at = |rack, cpu| {
         merged(
@@ -203,6 +169,7 @@ async fn a_pod_shape_is_counted_by_node_and_by_domain() {
                 ..Default::default()
             }],
             node_selector: [("disk".into(), "ssd".into())].into(),
+            ..Default::default()
         };
         let candidate = Some(Candidate::Pod(shape));
         server

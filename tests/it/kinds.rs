@@ -153,3 +153,26 @@ async fn json_in_place_of_protobuf_gives_the_same_answers() {
     assert_eq!(json.list_count("pods").await, 1.0);
     assert_eq!(proxy.seen(&["nodeinfo/0."]).len(), proxy.seen(&[]).len());
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn with_rights_to_nodes_and_pods_alone_a_fit_names_what_it_could_not_check() {
+    let plane = ControlPlane::start().await;
+    plane.create(&node("a", Null)).await;
+    plane
+        .account("narrow", "--verb=list,watch --resource=nodes,pods")
+        .await;
+    let kubeconfig = plane.kubeconfig(&plane.url, json!({ "token": plane.token("narrow").await }));
+    let server = Server::start(&format!("--kubeconfig={kubeconfig}")).await;
+    server.until_synced().await;
+    let reply = server.fit(&pod("new", "", cpu("1"), Null), &[]).await;
+    assert_eq!(
+        (reply.verdict(), reply.replicas),
+        (api::check_fit_response::Verdict::Uncertain, 8)
+    );
+    assert_eq!(
+        reply.unchecked,
+        ["limitranges", "priorityclasses", "resourcequotas"]
+            .map(|kind| format!("{kind}: the server may not list them"))
+    );
+}

@@ -24,4 +24,5 @@ mod subscribers;
 mod support;
 mod tls;
 mod top;
+mod verdicts;
 mod writes;

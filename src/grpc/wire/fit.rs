@@ -1,122 +1,182 @@
 //! CheckFit's question and answer on the wire.
 
 use super::{
+    count, filter,
     request::{effect, enumerator},
     resources,
 };
 use crate::{
-    api::{self, check_fit_request, rejection::Kind, toleration::Operator},
+    api::{
+        self, check_fit_request::Candidate, check_fit_response, rejection::Kind,
+        toleration::Operator,
+    },
     context::NodeEntry,
+    fit::{Answer, Namespaces, Obstacle, Question, Rejected, Verdict},
     grpc::error::{Error, Result},
-    k8s::manifest::{self, label_key},
-    model::{Candidate, ResourceList, Text, Toleration, saturate},
-    query::fit::{Answer, Obstacle, Rejected},
+    k8s::{self, label_key, manifest},
+    model::{
+        ContainerKind, Placement, Requirements, ResourceList, Resources, Submission,
+        SubmittedContainer, Text, TextSet, Toleration, saturate,
+    },
 };
 
-pub fn candidate(given: Option<check_fit_request::Candidate>) -> Result<Candidate> {
-    match given.ok_or_else(|| Error::invalid("manifest or pod", "one is required"))? {
-        check_fit_request::Candidate::Manifest(text) => {
-            manifest::parse(&text).map_err(|error| Error::invalid("manifest", error))
+const DEFAULT_MAX_NODES: usize = 100;
+
+/// It permits no namespace yet.
+pub fn question(request: &api::CheckFitRequest) -> Result<Question> {
+    let mut submission = match &request.candidate {
+        Some(Candidate::Manifest(text)) => {
+            manifest::parse(text).map_err(|error| Error::invalid("manifest", error))?
         }
-        check_fit_request::Candidate::Pod(shape) => from_shape(&shape),
+        Some(Candidate::Pod(shape)) => from_shape(shape)?,
+        None => return Err(Error::invalid("manifest or pod", "one is required")),
+    };
+    submission
+        .placement
+        .tolerations
+        .extend(tolerations("tolerations", &request.tolerations)?);
+    manifest::check_size(&submission)?;
+    match request.replicas {
+        0 => {}
+        1.. => submission.replicas = Some(request.replicas),
+        negative => {
+            return Err(Error::invalid(
+                "replicas",
+                format_args!("{negative} is negative"),
+            ));
+        }
     }
+    let asked_for = manifest::namespace_name("namespace", &request.namespace)?;
+    let key = &request.topology_key;
+    Ok(Question {
+        namespace: submission
+            .namespace
+            .clone()
+            .or(asked_for)
+            .unwrap_or_else(|| "default".into()),
+        submission,
+        permitted: Namespaces::Only(TextSet::default()),
+        filter: filter(&request.filter)?,
+        topology_key: (!key.is_empty())
+            .then(|| label_key("topology_key", key))
+            .transpose()?,
+        max_nodes: match count("max_nodes", request.max_nodes)? {
+            0 => DEFAULT_MAX_NODES,
+            given => given,
+        },
+    })
 }
 
-fn from_shape(shape: &api::PodShape) -> Result<Candidate> {
+fn from_shape(shape: &api::PodShape) -> Result<Submission> {
     let requests = shape
         .requests
         .iter()
         .map(|(name, text)| manifest::requested_quantity("pod.requests", name, text));
+    let requests = requests.collect::<Result<ResourceList, _>>()?;
+    // A real pod would have to state these limits.
+    let limits = requests
+        .iter()
+        .filter(|(name, _)| !name.can_be_overcommitted());
+    let limits = limits
+        .map(|(name, amount)| (name.clone(), amount))
+        .collect();
     let label = |(key, value): (&String, &String)| {
         Ok((label_key("pod.node_selector", key)?, Text::new(value)))
     };
-    let mut candidate = Candidate {
-        requests: requests.collect::<Result<ResourceList, _>>()?.round_up(),
-        tolerations: shape
-            .tolerations
-            .iter()
-            .enumerate()
-            .map(toleration)
-            .collect::<Result<_>>()?,
-        node_selector: shape
-            .node_selector
-            .iter()
-            .map(label)
-            .collect::<Result<_>>()?,
-        ..Candidate::default()
+    Ok(Submission {
+        containers: vec![SubmittedContainer {
+            path: "pod".into(),
+            kind: ContainerKind::App,
+            resources: Requirements { requests, limits },
+        }],
+        placement: Placement {
+            tolerations: tolerations("pod.tolerations", &shape.tolerations)?,
+            node_selector: shape
+                .node_selector
+                .iter()
+                .map(label)
+                .collect::<Result<_>>()?,
+            ..Placement::default()
+        },
+        priority_class: Text::non_empty(&shape.priority_class),
+        ..Submission::default()
+    })
+}
+
+fn tolerations(path: &str, given: &[api::Toleration]) -> Result<Vec<Toleration>> {
+    let toleration = |(index, given): (usize, &api::Toleration)| {
+        let path = format!("{path}[{index}]");
+        let exists = enumerator::<Operator>(&format!("{path}.operator"), given.operator)?
+            == Operator::Exists;
+        let effect = effect(&format!("{path}.effect"), given.effect)?;
+        Ok(k8s::toleration(
+            &path,
+            &given.key,
+            exists,
+            &given.value,
+            effect,
+        )?)
     };
-    candidate.requests.pods = 1;
-    Ok(manifest::admit(candidate)?)
+    given.iter().enumerate().map(toleration).collect()
 }
 
-fn toleration((index, given): (usize, &api::Toleration)) -> Result<Toleration> {
-    let path = format!("pod.tolerations[{index}]");
-    let exists =
-        enumerator::<Operator>(&format!("{path}.operator"), given.operator)? == Operator::Exists;
-    let effect = effect(&format!("{path}.effect"), given.effect)?;
-    Ok(manifest::toleration(
-        &path,
-        &given.key,
-        exists,
-        &given.value,
-        effect,
-    )?)
-}
-
-pub fn topology_key(key: &str) -> Result<Option<Text>> {
-    Ok((!key.is_empty())
-        .then(|| label_key("topology_key", key))
-        .transpose()?)
-}
-
-pub fn fit(candidate: &Candidate, answer: Answer<'_>) -> api::CheckFitResponse {
+pub fn fit(question: &Question, answer: Answer<'_>) -> api::CheckFitResponse {
     let node = |(entry, replicas): (&NodeEntry, i64)| api::NodeFit {
         name: entry.node().name.to_string(),
         replicas,
         available: entry.available,
     };
-    let domain = |(value, replicas): (&Text, i64)| api::DomainFit {
-        value: value.into(),
+    let place = |(entry, count): (&NodeEntry, i64)| api::NodePlacement {
+        node: entry.node().name.to_string(),
+        count,
+    };
+    let domain = |(value, replicas): (Text, i64)| api::DomainFit {
+        value: value.to_string(),
         replicas,
+    };
+    let pod_set = api::PodSet {
+        name: question.submission.name.clone(),
+        count: answer.replicas_wanted,
+        requests: resources(&answer.requests),
+        placement: answer.placement.into_iter().map(place).collect(),
     };
     api::CheckFitResponse {
         snapshot: None,
+        verdict: verdict(answer.verdict).into(),
         replicas: answer.replicas,
+        replicas_with_preemption: answer.replicas_with_preemption,
         replicas_if_empty: answer.replicas_if_empty,
-        requests: resources(&candidate.requests),
+        replicas_wanted: answer.replicas_wanted,
+        order_dependent: answer.order_dependent,
+        requests: resources(&answer.requests),
+        pod_sets: vec![pod_set],
         nodes: answer.nodes.into_iter().map(node).collect(),
         domains: answer.domains.into_iter().map(domain).collect(),
         rejections: answer
             .rejections
             .iter()
-            .map(|(obstacle, nodes)| rejection(candidate, obstacle, nodes))
+            .map(|(obstacle, nodes)| rejection(&answer.requests, obstacle, nodes))
             .collect(),
         unchecked: answer.unchecked,
-        replicas_wanted: answer.replicas_wanted,
     }
 }
 
-fn rejection(
-    candidate: &Candidate,
-    obstacle: &Obstacle,
-    rejected: &Rejected<'_>,
-) -> api::Rejection {
-    let (kind, subject) = match obstacle {
-        Obstacle::NodeName(name) => (Kind::NodeName, name.to_string()),
-        Obstacle::Cordoned => (Kind::Cordoned, String::new()),
-        Obstacle::Taint(taint) => (Kind::UntoleratedTaint, taint.to_string()),
-        Obstacle::NodeSelector(key, value) => (Kind::NodeSelector, format!("{key}={value}")),
-        Obstacle::NodeAffinity => (Kind::NodeAffinity, String::new()),
-        Obstacle::Unreadable => (Kind::Unreadable, String::new()),
-        Obstacle::HostPort(port) => (Kind::HostPort, port.to_string()),
-        Obstacle::Insufficient(name) => (Kind::InsufficientResource, name.to_string()),
-    };
+fn verdict(verdict: Verdict) -> check_fit_response::Verdict {
+    match verdict {
+        Verdict::Fits => check_fit_response::Verdict::Fits,
+        Verdict::Uncertain => check_fit_response::Verdict::Uncertain,
+        Verdict::FitsByPreemption => check_fit_response::Verdict::FitsByPreemption,
+        Verdict::FullNow => check_fit_response::Verdict::FullNow,
+        Verdict::Never => check_fit_response::Verdict::Never,
+    }
+}
+
+fn rejection(requests: &Resources, obstacle: &Obstacle, rejected: &Rejected<'_>) -> api::Rejection {
+    let (kind, subject) = kind_and_subject(obstacle);
     let example = |entry: &NodeEntry| {
         let [requested, free, allocatable] = match obstacle {
-            Obstacle::Insufficient(name) => {
-                [&candidate.requests, &entry.free, &entry.node().allocatable]
-                    .map(|amounts| saturate(amounts.get(name)))
-            }
+            Obstacle::Insufficient(name) => [requests, &entry.free, &entry.node().allocatable]
+                .map(|amounts| saturate(amounts.get(name))),
             _ => [0; 3],
         };
         api::RejectionExample {
@@ -126,11 +186,37 @@ fn rejection(
             allocatable,
         }
     };
-    let examples = rejected.examples().map(example).collect();
     api::Rejection {
         kind: kind.into(),
         subject,
-        node_count: rejected.node_count,
-        examples,
+        node_count: rejected.node_count as i32,
+        examples: rejected.examples().map(example).collect(),
+    }
+}
+
+fn kind_and_subject(obstacle: &Obstacle) -> (Kind, String) {
+    match obstacle {
+        Obstacle::Admission(cause) => (Kind::Admission, cause.clone()),
+        Obstacle::Quota(line) => (Kind::Quota, line.clone()),
+        Obstacle::VolumeClaim(cause) => (Kind::VolumeClaim, cause.clone()),
+        Obstacle::NodeName(name) => (Kind::NodeName, name.into()),
+        Obstacle::Cordoned => (Kind::Cordoned, String::new()),
+        Obstacle::Taint(taint) => (Kind::UntoleratedTaint, taint.to_string()),
+        Obstacle::NodeSelector(key, value) => (Kind::NodeSelector, format!("{key}={value}")),
+        Obstacle::NodeAffinity => (Kind::NodeAffinity, String::new()),
+        Obstacle::OperatingSystem => (Kind::OperatingSystem, String::new()),
+        Obstacle::Unreadable => (Kind::Unreadable, String::new()),
+        Obstacle::HostPort(port) => (Kind::HostPort, port.to_string()),
+        Obstacle::Insufficient(name) => (Kind::InsufficientResource, name.to_string()),
+        Obstacle::VolumeInUse(claim) => (Kind::VolumeInUse, claim.into()),
+        Obstacle::VolumeLocation(claim) => (Kind::VolumeBinding, claim.into()),
+        Obstacle::VolumeZone(claim) => (Kind::VolumeZone, claim.into()),
+        Obstacle::VolumeLimit(driver) => (Kind::VolumeLimit, driver.into()),
+        Obstacle::NoSpreadLabel(key) => (Kind::TopologyLabel, key.into()),
+        Obstacle::Spread(key) => (Kind::TopologySpread, key.into()),
+        Obstacle::PodAffinity(key) => (Kind::PodAffinity, key.into()),
+        Obstacle::PodAntiAffinity(key) => (Kind::PodAntiAffinity, key.into()),
+        Obstacle::OthersAntiAffinity(key) => (Kind::ExistingPodAntiAffinity, key.into()),
+        Obstacle::Nominated => (Kind::NominatedPod, String::new()),
     }
 }

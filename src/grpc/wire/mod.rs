@@ -9,7 +9,7 @@ mod totals;
 
 use std::collections::BTreeMap;
 
-pub use fit::{candidate, fit, topology_key};
+pub use fit::{fit, question};
 pub use kinds::{followed_kinds, tenant_quota};
 pub use node::{View, member, node_item};
 pub use request::{count, edit, filter, resource_versions};

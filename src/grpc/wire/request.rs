@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     api,
     grpc::error::{Error, Result},
-    k8s::manifest::label_key,
+    k8s::label_key,
     kinds::Kind,
     model::{Effect, NodeEdit, NodeStatus, Selector, Taint, Text, Toleration, selector::Target},
     printable::quoted,

@@ -21,6 +21,16 @@ pub struct Template<'a> {
 }
 
 impl Template<'_> {
+    /// A field of the metadata of the outermost object that has it, with its path.
+    pub fn metadata(&self, field: &str) -> Option<(String, &Value)> {
+        self.parents.iter().find_map(|(path, parent)| {
+            let value = parent["metadata"]
+                .get(field)
+                .filter(|value| !value.is_null())?;
+            Some((join(path, format_args!("metadata.{field}")), value))
+        })
+    }
+
     /// Workloads nest, as Jobs do in a JobSet, so their counts multiply.
     pub fn replicas(&self) -> Result<Option<i64>, FieldError> {
         let at_once = |(path, parent): &(String, &Value)| {

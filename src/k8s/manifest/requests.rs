@@ -1,116 +1,125 @@
-//! What a pod that has not been admitted would request, once the API server has checked and defaulted it.
+//! A new pod's requests and limits, once the API server has checked and defaulted them.
 
-use super::{FieldError, join};
+use super::{FieldError, join, one_of, within_limit};
 use crate::{
     k8s::{
-        Pod,
-        meta::{Quantities, resource_list},
-        pod::{PodSpec, Requirements},
+        meta::Quantities,
+        pod::{self, Container, PodSpec},
     },
-    model::{
-        KubeVersion, Quantity, ResourceList, ResourceName, Resources,
-        accounting::{self, Demand, Stages},
-    },
+    model::{Quantity, Requirements, ResourceList, ResourceName, Submission, SubmittedContainer},
     printable::{excerpt, quoted},
 };
 
-pub fn after_defaulting(mut spec: PodSpec, path: &str) -> Result<Resources, FieldError> {
-    check_quantities(&spec.overhead, &join(path, "overhead"))?;
-    check(&spec.resources, &join(path, "resources"))?;
-    let mut names = spec
-        .resources
-        .requests
-        .keys()
-        .chain(spec.resources.limits.keys());
-    if let Some(name) = names.find(|name| !ResourceName::from(name.as_str()).is_pod_level()) {
+pub fn read(spec: &PodSpec, path: &str, submission: &mut Submission) -> Result<(), FieldError> {
+    let all_resources = spec
+        .all_containers()
+        .map(|(_, container)| &container.resources)
+        .chain([&spec.resources]);
+    let size: usize = all_resources
+        .map(|each| 1 + each.requests.len() + each.limits.len())
+        .sum();
+    within_limit(
+        size + spec.overhead.len(),
+        "containers, requests and limits",
+    )?;
+
+    submission.overhead = list(&spec.overhead, &join(path, "overhead"))?;
+    let init_paths = (0..spec.init_containers.len())
+        .map(|index| join(path, format_args!("initContainers[{index}]")));
+    let paths =
+        init_paths.chain((0..).map(|index| join(path, format_args!("containers[{index}]"))));
+    for ((kind, container), path) in spec.all_containers().zip(paths) {
+        check_words(container, &path)?;
+        let mut resources = requirements(&container.resources, &join(&path, "resources"))?;
+        resources.requests.fill_from(&resources.limits);
+        submission.containers.push(SubmittedContainer {
+            path,
+            kind,
+            resources,
+        });
+    }
+    submission.pod_level = pod_level(
+        &spec.resources,
+        &join(path, "resources"),
+        &submission.container_requests(),
+    )?;
+    submission
+        .contradiction()
+        .map_or(Ok(()), |(path, problem)| {
+            Err(FieldError::new(path, problem))
+        })
+}
+
+fn check_words(container: &Container, path: &str) -> Result<(), FieldError> {
+    if !container.restart_policy.is_empty() {
+        one_of(
+            &join(path, "restartPolicy"),
+            &container.restart_policy,
+            &["Always", "OnFailure", "Never"],
+        )?;
+    }
+    for (index, port) in container
+        .ports
+        .iter()
+        .enumerate()
+        .filter(|(_, port)| !port.protocol.is_empty())
+    {
+        one_of(
+            &format!("{path}.ports[{index}].protocol"),
+            &port.protocol,
+            &["TCP", "UDP", "SCTP"],
+        )?;
+    }
+    Ok(())
+}
+
+fn pod_level(
+    given: &pod::Requirements,
+    path: &str,
+    of_containers: &ResourceList,
+) -> Result<Requirements, FieldError> {
+    let Requirements {
+        mut requests,
+        limits,
+    } = requirements(given, path)?;
+    if let Some((name, _)) = requests
+        .iter()
+        .chain(limits.iter())
+        .find(|(name, _)| !name.is_pod_level())
+    {
         let problem = format!(
             "{} must be set on a container; a pod has only cpu, memory and huge pages",
-            quoted(name)
+            quoted(name.as_str())
         );
-        return Err(FieldError::new(join(path, "resources"), problem));
+        return Err(FieldError::new(path, problem));
     }
-    for (key, containers) in [
-        ("initContainers", &mut spec.init_containers),
-        ("containers", &mut spec.containers),
-    ] {
-        for (index, container) in containers.iter_mut().enumerate() {
-            let path = join(path, format_args!("{key}[{index}]"));
-            if !matches!(
-                &*container.restart_policy,
-                "" | "Always" | "OnFailure" | "Never"
-            ) {
-                let problem = format!(
-                    "{} is not Always, OnFailure or Never",
-                    quoted(&container.restart_policy)
-                );
-                return Err(FieldError::new(join(&path, "restartPolicy"), problem));
-            }
-            check(&container.resources, &join(&path, "resources"))?;
-            request_limits(&mut container.resources, |_| true);
-        }
+    // With any limit, a missing request becomes what the containers ask for, and otherwise the limit.
+    if !limits.is_empty() {
+        let shared = of_containers
+            .iter()
+            .filter(|(name, _)| matches!(name, ResourceName::Cpu | ResourceName::Memory));
+        requests.fill_from(
+            &shared
+                .map(|(name, amount)| (name.clone(), amount))
+                .collect(),
+        );
+        requests.fill_from(&limits);
     }
-    // A pod-level limit becomes the request only where no container has one, but always for huge pages.
-    let containers = || spec.init_containers.iter().chain(&spec.containers);
-    request_limits(&mut spec.resources, |name| {
-        ResourceName::from(name).is_huge_pages()
-            || !containers().any(|c| c.resources.requests.contains_key(name))
-    });
-    let overhead = resource_list(&spec.overhead, "overhead")?;
-    let [requests, limits] = Pod {
-        spec,
-        ..Pod::default()
-    }
-    .demands()?;
-    // Versions differ only over a resize, which a new pod is not in.
-    let total = |demand, overhead| accounting::requests(demand, overhead, KubeVersion::default());
-    let containers_alone = Demand {
-        pod_level: Stages::default(),
-        ..requests.clone()
-    };
-    let needed = total(&containers_alone, ResourceList::EMPTY);
-    for (key, demand) in [("limits", &limits), ("requests", &requests)] {
-        if let Some((name, _)) = demand
-            .pod_level
-            .desired
-            .amounts()
-            .find(|(name, all)| *all < needed.get(name))
-        {
-            let path = join(path, format_args!("resources.{key}.{name}"));
-            return Err(FieldError::new(path, "is less than its containers request"));
-        }
-    }
-    Ok(total(&requests, &overhead))
+    Ok(Requirements { requests, limits })
 }
 
-fn request_limits(requirements: &mut Requirements, applies: impl Fn(&str) -> bool) {
-    for (name, limit) in requirements.limits.iter().filter(|(name, _)| applies(name)) {
-        requirements
-            .requests
-            .entry(name.clone())
-            .or_insert_with(|| limit.clone());
-    }
+fn requirements(given: &pod::Requirements, path: &str) -> Result<Requirements, FieldError> {
+    Ok(Requirements {
+        requests: list(&given.requests, &join(path, "requests"))?,
+        limits: list(&given.limits, &join(path, "limits"))?,
+    })
 }
 
-fn check(requirements: &Requirements, path: &str) -> Result<(), FieldError> {
-    check_quantities(&requirements.requests, &join(path, "requests"))?;
-    check_quantities(&requirements.limits, &join(path, "limits"))?;
-    let limits = resource_list(&requirements.limits, path)?;
-    for (name, request) in resource_list(&requirements.requests, path)?.iter() {
-        if limits.get(name).is_some_and(|limit| request > limit) {
-            return Err(FieldError::new(
-                format_args!("{path}.requests.{name}"),
-                "is more than its limit",
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn check_quantities(quantities: &Quantities, path: &str) -> Result<(), FieldError> {
-    for (name, quantity) in quantities {
-        requested_quantity(path, name, &quantity.text)?;
-    }
-    Ok(())
+fn list(quantities: &Quantities, path: &str) -> Result<ResourceList, FieldError> {
+    quantities
+        .iter()
+        .map(|(name, quantity)| requested_quantity(path, name, &quantity.text))
+        .collect()
 }
 
 /// One entry of the requests or limits at `path`, if the API server would take it.

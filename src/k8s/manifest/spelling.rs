@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{FieldError, entries, join, locate::Template};
+use super::{FieldError, Placement, entries, join, locate::Template};
 use crate::printable::excerpt;
 
 const POD_SPEC: &str = "activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy \
@@ -10,7 +10,8 @@ const POD_SPEC: &str = "activeDeadlineSeconds affinity automountServiceAccountTo
     hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead preemptionPolicy priority \
     priorityClassName readinessGates resourceClaims resources restartPolicy runtimeClassName schedulerName \
     schedulingGates securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace \
-    subdomain terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes";
+    subdomain terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes \
+    schedulingGroup workloadRef";
 const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports \
     readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe stdin \
     stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir";
@@ -58,6 +59,40 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
         entries(container, &path, "ports").try_for_each(|(path, port)| only(port, &path, PORT))?;
     }
     stray("spec", spec).map_or(Ok(unknown), |stray| Err(misplaced(path, &stray[1..])))
+}
+
+/// Refuses any unknown field in a toleration, a required term or a spread constraint.
+pub fn check_placement(template: &Template<'_>) -> Result<(), FieldError> {
+    let mut unknown = None;
+    let _: Result<Placement, _> = serde_ignored::deserialize(template.spec, |path| {
+        let path = dotted(&path);
+        let is_nested = [
+            "affinity.",
+            "tolerations[",
+            "topologySpreadConstraints[",
+            "os.",
+        ]
+        .iter()
+        .any(|start| path.starts_with(start));
+        if is_nested && !path.contains("preferredDuringSchedulingIgnoredDuringExecution[") {
+            unknown.get_or_insert(path);
+        }
+    });
+    unknown.map_or(Ok(()), |path| {
+        Err(FieldError::new(join(&template.path, path), "unknown field"))
+    })
+}
+
+fn dotted(path: &serde_ignored::Path<'_>) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
+        Path::Map { parent, key } => join(&dotted(parent), excerpt(key, 63)),
+        Path::Some { parent }
+        | Path::NewtypeStruct { parent }
+        | Path::NewtypeVariant { parent } => dotted(parent),
+    }
 }
 
 /// The path to a decisive field that is indented into something else, within the value of the field `name`.

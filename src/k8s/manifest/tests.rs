@@ -34,10 +34,12 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
     ] {
         let requests = parse(&manifest)
             .unwrap_or_else(|error| panic!("{manifest}: {error}"))
-            .requests;
+            .totals()
+            .requests
+            .round_up();
         assert_eq!(
-            (requests.cpu_millis, requests.memory_bytes, requests.pods),
-            (500, 129_000_000, 1),
+            (requests.cpu_millis, requests.memory_bytes),
+            (500, 129_000_000),
             "{manifest}"
         );
     }
@@ -68,7 +70,9 @@ fn a_workload_says_how_many_copies_it_runs() {
 fn a_limit_alone_is_the_request() {
     let requests = parse(&with_container("resources: {limits: {nvidia.com/gpu: 1}}"))
         .unwrap()
-        .requests;
+        .totals()
+        .requests
+        .round_up();
     assert_eq!(requests.get(&"nvidia.com/gpu".into()), 1);
 }
 
@@ -291,26 +295,13 @@ fn deep_nesting_and_alias_bombs_are_refused() {
 
 #[test]
 fn what_is_not_evaluated_is_named() {
-    let required = "{requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}";
     for (fields, path) in [
         ("resourceClaims: [{name: gpu}]", "resourceClaims"),
         (
-            &format!("affinity: {{podAffinity: {required}}}"),
-            "affinity.podAffinity",
+            "volumes: [{emptyDir: {}}, {iscsi: {lun: 1}}]",
+            "volumes[1].iscsi",
         ),
-        (
-            &format!("affinity: {{podAntiAffinity: {required}}}"),
-            "affinity.podAntiAffinity",
-        ),
-        (
-            "topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]",
-            "topologySpreadConstraints[0]",
-        ),
-        (
-            "volumes: [{emptyDir: {}}, {persistentVolumeClaim: {claimName: a}}]",
-            "volumes[1].persistentVolumeClaim",
-        ),
-        ("runtimeClassName: kata", "runtimeClassName"),
+        ("schedulingGroup: {podGroupName: gang}", "schedulingGroup"),
         ("schedulingGates: [{name: a}]", "schedulingGates"),
         ("schedulerName: volcano", "schedulerName"),
         ("workloadRef: {name: gang}", "workloadRef"),
@@ -321,6 +312,6 @@ fn what_is_not_evaluated_is_named() {
             "{unchecked:?}"
         );
     }
-    let harmless = "schedulerName: default-scheduler, topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]";
+    let harmless = "schedulerName: default-scheduler, topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]";
     assert_eq!(parse(&with_spec(harmless)).unwrap().unchecked, [""; 0]);
 }

@@ -4,11 +4,8 @@ use serde_json::Value;
 
 use super::{entries, join, locate::Template};
 
-/// The volume sources that kube-scheduler has a say on.
-const SCHEDULED_VOLUMES: [&str; 12] = [
-    "persistentVolumeClaim",
-    "ephemeral",
-    "csi",
+/// Disks in the forms from before CSI, which have limits and rules of their own.
+const IN_TREE_DISKS: [&str; 9] = [
     "awsElasticBlockStore",
     "azureDisk",
     "azureFile",
@@ -19,72 +16,53 @@ const SCHEDULED_VOLUMES: [&str; 12] = [
     "rbd",
     "vsphereVolume",
 ];
+const FIELDS: [(&str, &str); 5] = [
+    ("resourceClaims", "dynamic resource allocation"),
+    (
+        "schedulingGates",
+        "the pod waits until its gates are removed",
+    ),
+    ("schedulerName", "another scheduler's rules"),
+    ("workloadRef", "the pod waits for the rest of its gang"),
+    ("schedulingGroup", "the pod waits for the rest of its gang"),
+];
 
 pub fn constraints(template: &Template<'_>) -> Vec<String> {
-    let Template {
-        spec,
-        path,
-        parents,
-        ..
-    } = template;
+    let Template { spec, path, .. } = template;
     let mut found = Vec::new();
-    let mut note = |present: bool, path: String, what: &str| {
-        found.extend(present.then(|| format!("{path}: {what}")))
-    };
-    for (key, what) in [
-        ("podAffinity", "pod affinity"),
-        ("podAntiAffinity", "pod anti-affinity"),
-    ] {
-        let required = &spec["affinity"][key]["requiredDuringSchedulingIgnoredDuringExecution"];
-        note(
-            is_set(required),
-            join(path, format_args!("affinity.{key}")),
-            what,
-        );
-    }
-    for (path, constraint) in entries(spec, path, "topologySpreadConstraints") {
-        note(
-            constraint["whenUnsatisfiable"] != "ScheduleAnyway",
-            path,
-            "topology spread",
-        );
-    }
     for (path, volume) in entries(spec, path, "volumes") {
-        for source in SCHEDULED_VOLUMES {
-            note(
-                !volume[source].is_null(),
-                join(&path, source),
-                "volume binding, zones and attach limits",
-            );
+        let disks = IN_TREE_DISKS
+            .into_iter()
+            .filter(|source| !volume[source].is_null());
+        found.extend(disks.map(|source| {
+            format!(
+                "{}: an in-tree disk's limits and conflicts",
+                join(&path, source)
+            )
+        }));
+    }
+    for (key, what) in FIELDS {
+        if is_set(&spec[key]) && spec[key] != "default-scheduler" {
+            found.push(format!("{}: {what}", join(path, key)));
         }
     }
-    for (path, parent) in parents {
-        note(
-            is_set(&parent["volumeClaimTemplates"]),
-            join(path, "volumeClaimTemplates"),
-            "volume claims",
-        );
-    }
-    let mut field = |key: &str, unless: bool, what: &str| {
-        note(is_set(&spec[key]) && !unless, join(path, key), what)
-    };
-    field("resourceClaims", false, "dynamic resource allocation");
-    field(
-        "schedulingGates",
-        false,
-        "the pod waits until its gates are removed",
-    );
-    field(
-        "schedulerName",
-        spec["schedulerName"] == "default-scheduler",
-        "another scheduler's rules",
-    );
-    field(
-        "runtimeClassName",
-        is_set(&spec["overhead"]),
-        "the class's overhead, node selector and tolerations",
-    );
     found
+}
+
+/// The fields for which, from Kubernetes 1.36, a node must have declared a feature.
+pub fn node_features(template: &Template<'_>) -> Vec<String> {
+    let Template { spec, path, .. } = template;
+    let containers = entries(spec, path, "initContainers").chain(entries(spec, path, "containers"));
+    let rules =
+        containers.flat_map(|(path, container)| entries(container, &path, "restartPolicyRules"));
+    let restarting_all = rules
+        .filter(|(_, rule)| rule["action"] == "RestartAllContainers")
+        .map(|(path, _)| path);
+    let has_own_users_on_host_network = spec["hostNetwork"] == true && spec["hostUsers"] == false;
+    restarting_all
+        .take(1)
+        .chain(has_own_users_on_host_network.then(|| join(path, "hostUsers")))
+        .collect()
 }
 
 fn is_set(value: &Value) -> bool {

@@ -1,6 +1,7 @@
 //! A simulated cluster that keeps changing. The same seed gives the same cluster and the same changes.
 
 mod objects;
+mod surroundings;
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -69,7 +70,8 @@ impl Demo {
     pub fn start(&self) -> impl Iterator<Item = Change> {
         let nodes = (0..self.shape.nodes).map(|index| self.node(index, None));
         let pods = (0..self.shape.pods).map(|slot| self.pod(slot));
-        full_list(nodes.chain(pods), &[])
+        let objects = nodes.chain(pods).chain(surroundings::all(self.shape));
+        full_list(objects, &surroundings::kinds())
     }
 
     /// A pod starts or ends, and now and then a node is tainted, leaves or recovers.

@@ -6,10 +6,14 @@ use jiff::Timestamp;
 
 use super::Shape;
 use crate::model::{
-    Condition, Container, ContainerKind, Effect, Node, ObjectKey, Phase, Pod, Resources,
-    SystemInfo, Taint, Text,
+    Condition, Container, ContainerKind, Effect, Node, ObjectKey, Phase, Pod, PodIdentity, PodTerm,
+    Resources, Selector, SystemInfo, Taint, Text, TextSet,
+    selector::{Requirement, Test},
 };
 
+pub const TEAMS: u32 = 12;
+const PODS_PER_JOB: u32 = 20;
+const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 const GIB: i128 = 1 << 30;
 const GPU: &str = "nvidia.com/gpu";
 const SPOT: &str = "example.com/spot";
@@ -96,7 +100,7 @@ fn machine(index: u32) -> &'static Machine {
     &MACHINES[index as usize % MACHINES.len()]
 }
 
-fn node_name(index: u32) -> String {
+pub fn node_name(index: u32) -> String {
     format!("{}-{index:04}", machine(index).role)
 }
 
@@ -218,7 +222,7 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
     let memory = share((machine.memory_gib - 4) * GIB, GIB / 4);
     let gpus = i128::from(seat < machine.gpus && rng.u8(..10) < 6);
     let bound = seat < seats && slot % 499 != 498;
-    let job = slot / 20;
+    let job = slot / PODS_PER_JOB;
     let requests = |pods| resources(cpu, memory, gpus, pods);
     let limits = resources(cpu * 2, memory, gpus, 0);
     let container = Container {
@@ -234,9 +238,11 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
     };
     Pod {
         key: ObjectKey {
-            namespace: Text::new(format!("team-{}", job % 12)),
-            name: format!("job-{job}-{}-{generation}", slot % 20).into(),
+            namespace: namespace(job),
+            name: format!("job-{job}-{}-{generation}", slot % PODS_PER_JOB).into(),
         },
+        identity: identity(slot),
+        claims: claim(slot).map(|key| key.name).into_iter().collect(),
         uid: format!("{:032x}", rng.u128(..)).into(),
         node: bound.then(|| Text::new(node_name(index))),
         phase: if bound {
@@ -252,4 +258,47 @@ pub fn pod(shape: &Shape, slot: u32, generation: u32, managed: bool) -> Pod {
         containers: [container].into(),
         ..Default::default()
     }
+}
+
+pub fn namespace(job: u32) -> Text {
+    Text::new(format!("team-{}", job % TEAMS))
+}
+
+/// In one job of ten, each pod has a volume.
+pub fn claim(slot: u32) -> Option<ObjectKey> {
+    let job = slot / PODS_PER_JOB;
+    (job % 10 == 7).then(|| ObjectKey {
+        namespace: namespace(job),
+        name: format!("data-{job}-{}", slot % PODS_PER_JOB).into(),
+    })
+}
+
+/// The labels that the Job controller would give it. In one job of ten, the pods keep off each other's nodes.
+fn identity(slot: u32) -> PodIdentity {
+    let job = slot / PODS_PER_JOB;
+    let name = format!("job-{job}");
+    let labels = [
+        (JOB_NAME, &*name),
+        ("batch.kubernetes.io/controller-uid", &format!("{job:032x}")),
+        (
+            "batch.kubernetes.io/job-completion-index",
+            &(slot % PODS_PER_JOB).to_string(),
+        ),
+        ("app.kubernetes.io/name", "worker"),
+        ("queue", &format!("q{}", job % 5)),
+    ];
+    let apart = (job % 10 == 3).then(|| PodTerm {
+        selector: Some(Selector(vec![Requirement {
+            key: JOB_NAME.into(),
+            test: Test::In([Text::new(&name)].into_iter().collect()),
+        }])),
+        namespaces: TextSet::default(),
+        namespace_selector: None,
+        topology_key: "kubernetes.io/hostname".into(),
+    });
+    PodIdentity::new(
+        namespace(job),
+        labels.into_iter(),
+        apart.into_iter().collect(),
+    )
 }

@@ -11,6 +11,7 @@ use super::{
     SECOND,
     certs::Authority,
     etcd::Relay,
+    objects,
     process::{Finished, Process, free_port, run, tool},
     within,
 };
@@ -116,14 +117,14 @@ impl ControlPlane {
     }
 
     pub async fn start_api_server(&mut self) {
-        // No controller manager runs, so the two admission plugins that wait for one are off.
+        // No controller manager runs, so the admission plugins that wait for one are off.
         let flags = format!(
             "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --client-ca-file=cluster-ca.crt \
              --token-auth-file=tokens.csv --authorization-mode=RBAC --endpoint-reconciler-type=none \
              --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key \
-             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
             self.relay
                 .as_ref()
                 .map_or(&self.etcd_url, |relay| &relay.url),
@@ -151,12 +152,21 @@ impl ControlPlane {
         }
     }
 
-    pub async fn start_scheduler(&mut self) {
+    /// Returns a client for kube-scheduler's own port. It judges every node for each pod, as CheckFit does.
+    pub async fn start_scheduler(&mut self) -> kube::Client {
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": { "kubeconfig": "admin.kubeconfig", "qps": 1000, "burst": 1000 },
+            "leaderElection": { "leaderElect": false },
+            "percentageOfNodesToScore": 100,
+            "podMaxBackoffSeconds": 1,
+        });
+        fs::write(self.path("scheduler.json"), config.to_string()).unwrap();
         let flags = format!(
-            "--kubeconfig=admin.kubeconfig --authentication-kubeconfig=admin.kubeconfig \
-             --authorization-kubeconfig=admin.kubeconfig --leader-elect=false --bind-address=127.0.0.1 \
-             --secure-port={} --tls-cert-file=tls.crt --tls-private-key-file=tls.key --kube-api-qps=1000 \
-             --kube-api-burst=1000",
+            "--config=scheduler.json --authentication-kubeconfig=admin.kubeconfig \
+             --authorization-kubeconfig=admin.kubeconfig --bind-address=127.0.0.1 \
+             --secure-port={} --tls-cert-file=tls.crt --tls-private-key-file=tls.key",
             self.ports[3]
         );
         self.scheduler = Some(self.spawn(&mut tool("kube-scheduler"), "scheduler", &flags));
@@ -175,6 +185,7 @@ impl ControlPlane {
                 .ok()
         })
         .await;
+        scheduler
     }
 
     /// Stops etcd and the API server, and copies one data folder over another.
@@ -239,24 +250,18 @@ impl ControlPlane {
             .unwrap();
     }
 
-    /// Creates a node or a pod as given, with the status and deletion that other components would add.
+    /// Creates an object as given, with the status and deletion that other components would add.
     pub async fn create(&self, object: &Value) {
         let mut new = object.clone();
         new["metadata"]
             .as_object_mut()
             .unwrap()
             .retain(|key, _| !["uid", "resourceVersion"].contains(&&**key));
-        let collection = match new["kind"].as_str().unwrap() {
-            "Node" => "/api/v1/nodes".into(),
-            "RuntimeClass" => "/apis/node.k8s.io/v1/runtimeclasses".into(),
-            _ => format!(
-                "/api/v1/namespaces/{}/pods",
-                new["metadata"]["namespace"].as_str().unwrap_or("default")
-            ),
-        };
-        self.call("POST", &collection, &new).await.unwrap();
-        let path = format!("{collection}/{}", new["metadata"]["name"].as_str().unwrap());
-        if new["kind"] == "Pod" && !new["status"].is_null() {
+        self.call("POST", &objects::collection(&new), &new)
+            .await
+            .unwrap();
+        let path = objects::path(&new);
+        if new["kind"] != "Node" && !new["status"].is_null() {
             self.patch(
                 &format!("{path}/status"),
                 json!({ "status": new["status"] }),

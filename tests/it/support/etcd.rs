@@ -34,6 +34,27 @@ pub struct Put {
     pub value: String,
 }
 
+impl Put {
+    /// An object, under the key that the API server would give it.
+    pub fn of(object: &serde_json::Value) -> Self {
+        let folder = match super::objects::plural(object) {
+            plural if plural == "nodes" => "minions".into(),
+            plural => plural,
+        };
+        let metadata = &object["metadata"];
+        let parts = [
+            Some("/registry"),
+            Some(&*folder),
+            metadata["namespace"].as_str(),
+            metadata["name"].as_str(),
+        ];
+        Self {
+            key: itertools::join(parts.into_iter().flatten(), "/"),
+            value: object.to_string(),
+        }
+    }
+}
+
 #[derive(Clone, Message)]
 struct Operation {
     #[prost(message, required, tag = "2")]

@@ -59,3 +59,54 @@ pub fn merged(base: Value, changes: Value) -> Value {
         (_, changes) => changes,
     }
 }
+
+/// The kind's name in URLs.
+pub fn plural(object: &Value) -> String {
+    let kind = object["kind"].as_str().unwrap().to_lowercase();
+    let ending = if kind.ends_with('s') { "es" } else { "s" };
+    kind + ending
+}
+
+/// The URL path at which such an object is created. A pod with no namespace is in `default`.
+pub fn collection(object: &Value) -> String {
+    let group = match object["apiVersion"].as_str().unwrap() {
+        "v1" => "/api/v1".into(),
+        other => format!("/apis/{other}"),
+    };
+    let namespace = object["metadata"]["namespace"]
+        .as_str()
+        .or((object["kind"] == "Pod").then_some("default"));
+    let scope = namespace
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
+    format!("{group}{scope}/{}", plural(object))
+}
+
+pub fn path(object: &Value) -> String {
+    format!(
+        "{}/{}",
+        collection(object),
+        object["metadata"]["name"].as_str().unwrap()
+    )
+}
+
+/// An object of any kind. `name` is `NAME` or `NAMESPACE/NAME`.
+pub fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+    let metadata = match name.split_once('/') {
+        Some((namespace, name)) => json!({ "namespace": namespace, "name": name }),
+        None => json!({ "name": name }),
+    };
+    merged(
+        json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata }),
+        fields,
+    )
+}
+
+pub fn priority_class(name: &str, value: i32) -> Value {
+    object(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        name,
+        json!({ "value": value }),
+    )
+}

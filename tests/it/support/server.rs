@@ -174,6 +174,16 @@ impl Server {
         super::until("freshness", async || !self.snapshot().await.stale).await;
     }
 
+    /// Readiness waits only for nodes and pods. This waits for the other kinds too.
+    pub async fn until_synced(&self) {
+        let is_syncing =
+            |kind: &api::FollowedKind| kind.state() == api::followed_kind::State::Syncing;
+        super::until("every kind", async || {
+            !self.statistics().await.kinds.iter().any(is_syncing)
+        })
+        .await;
+    }
+
     /// How many full lists of a kind it has read.
     pub async fn list_count(&self, kind: &str) -> f64 {
         self.metric(&format!("nodeinfo_lists_total{{kind=\"{kind}\"}}"))

@@ -1,10 +1,11 @@
-//! CheckFit against the real kube-scheduler, on random nodes and pods. `FIT_ROUNDS` sets how many.
+//! The rules that look at one node: random sizes, taints, ports and node affinity.
 
 use fastrand::Rng;
-use serde_json::{Value, Value::Null, json};
+use serde_json::{Value, json};
 
+use super::{Dice, is_bound, without_nulls};
 use crate::support::{
-    control_plane::ControlPlane, eventually, objects::*, server::Server, size_from_env, until,
+    control_plane::ControlPlane, objects::*, server::Server, size_from_env, until,
 };
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
@@ -15,32 +16,7 @@ const TAINTS: [&str; 4] = [
     "node.kubernetes.io/unschedulable",
 ];
 
-struct Dice(Rng);
-
 impl Dice {
-    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
-        *self.0.choice(options).unwrap()
-    }
-
-    /// `make`'s value one time in `odds`, and otherwise null.
-    fn maybe(&mut self, odds: u8, make: impl FnOnce(&mut Self) -> Value) -> Value {
-        if self.0.u8(..odds) == 0 {
-            make(self)
-        } else {
-            Null
-        }
-    }
-
-    fn some(
-        &mut self,
-        counts: std::ops::Range<usize>,
-        mut make: impl FnMut(&mut Self, usize) -> Value,
-    ) -> Value {
-        (0..self.0.usize(counts))
-            .map(|index| make(self, index))
-            .collect()
-    }
-
     fn node(&mut self, name: &str) -> Value {
         let size = json!({
             "cpu": self.pick(&["3900m", "8", "16"]), "memory": self.pick(&["11Gi", "16G", "33554431Ki"]), "ephemeral-storage": "50Gi",
@@ -132,40 +108,8 @@ impl Dice {
     }
 }
 
-fn pod_with(name: &str, mut spec: Value) -> Value {
-    fn drop_nulls(value: &mut Value) {
-        value
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, field| !field.is_null()));
-        value
-            .as_object_mut()
-            .into_iter()
-            .flat_map(|fields| fields.values_mut())
-            .for_each(drop_nulls);
-        value
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .for_each(drop_nulls);
-    }
-    drop_nulls(&mut spec);
-    json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec })
-}
-
-/// Creates a pod, and says whether kube-scheduler bound it.
-async fn is_bound(plane: &ControlPlane, name: &str, spec: &Value) -> bool {
-    plane.create(&pod_with(name, spec.clone())).await;
-    eventually("a verdict", async || {
-        let pod = plane
-            .get(&format!("/api/v1/namespaces/default/pods/{name}"))
-            .await;
-        let condition = pod["status"]["conditions"]
-            .get(0)
-            .filter(|condition| condition["reason"] != "SchedulerError")?;
-        Some(condition["status"] == "True")
-    })
-    .await
+fn pod_with(name: &str, spec: Value) -> Value {
+    without_nulls(object("v1", "Pod", name, json!({ "spec": spec })))
 }
 
 #[tokio::test]
@@ -174,10 +118,9 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
     let mut plane = ControlPlane::start().await;
     plane.start_scheduler().await;
     let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
-    let (rounds, mut counts) = (
-        size_from_env("FIT_ROUNDS", 40),
-        std::collections::BTreeMap::<_, usize>::new(),
-    );
+    server.until_synced().await;
+    let rounds = size_from_env("FIT_ROUNDS", 40);
+    let mut counts = std::collections::BTreeMap::<_, usize>::new();
     for seed in 0..rounds {
         let mut dice = Dice(Rng::with_seed(seed as u64));
         let name = format!("n{seed}");
@@ -218,7 +161,7 @@ async fn check_fit_counts_as_many_copies_as_kube_scheduler_binds() {
             .await
             .replicas;
         let mut theirs = 0;
-        while is_bound(&plane, &format!("{name}-{theirs}"), &spec).await {
+        while is_bound(&plane, &pod_with(&format!("{name}-{theirs}"), spec.clone())).await {
             theirs += 1;
         }
         assert_eq!(ours, theirs, "seed {seed}: {spec}");

@@ -1,0 +1,247 @@
+//! PodTopologySpread, for constraints that say `DoNotSchedule`.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{
+    NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, node_affinity, refuse,
+    taints,
+};
+use crate::model::{SpreadConstraint, Text};
+
+/// A node needs the label of every constraint.
+struct HasLabels<'a>(Setting<'a>);
+
+/// One constraint.
+pub struct Spread<'a> {
+    constraint: &'a SpreadConstraint,
+    namespace: &'a Text,
+    /// Each node's index into `counts`, unless it takes no part.
+    domains: Vec<Option<usize>>,
+    /// The matching pods in each domain.
+    counts: Vec<i64>,
+    /// How many domains have each count, which gives the smallest at once.
+    domains_by_count: BTreeMap<i64, usize>,
+    matches_copies: bool,
+    counts_copies: bool,
+    counted: Vec<(NodeId, &'a Pod)>,
+}
+
+pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
+    let constraints = &setting.candidate.placement.spread;
+    if !constraints.is_empty() {
+        rules.push(Box::new(HasLabels(setting)));
+    }
+    for constraint in constraints {
+        rules.push(Box::new(Spread::new(setting, constraint)));
+    }
+}
+
+fn missing_key<'a>(setting: Setting<'a>, node: NodeId) -> Option<&'a Text> {
+    let mut keys = setting
+        .candidate
+        .placement
+        .spread
+        .iter()
+        .map(|constraint| &constraint.topology_key);
+    keys.find(|key| setting.cluster.label(node, key).is_none())
+}
+
+impl<'a> Rule<'a> for HasLabels<'a> {
+    fn room(&self, node: NodeId, _: i64, reject: &mut Reject<'_>) -> i64 {
+        missing_key(self.0, node).map_or(UNLIMITED, |key| {
+            refuse(Obstacle::NoSpreadLabel(key.clone()), reject)
+        })
+    }
+}
+
+impl<'a> Spread<'a> {
+    fn new(setting: Setting<'a>, constraint: &'a SpreadConstraint) -> Self {
+        let Setting {
+            cluster,
+            candidate,
+            scenario,
+        } = setting;
+        let mut indexes = HashMap::default();
+        let domain = |id| {
+            let node = cluster.entry(id).node();
+            let takes_part = missing_key(setting, id).is_none()
+                && !(constraint.honors_node_affinity
+                    && node_affinity::obstacle(&candidate.placement, node).is_some())
+                && !(constraint.honors_taints
+                    && taints::obstacle(&candidate.placement, node).is_some());
+            let value = cluster
+                .label(id, &constraint.topology_key)
+                .filter(|_| takes_part)?;
+            let next = indexes.len();
+            Some(*indexes.entry(value).or_insert(next))
+        };
+        let mut spread = Self {
+            constraint,
+            namespace: &candidate.pod.key.namespace,
+            domains: cluster.ids().map(domain).collect(),
+            counts: vec![0; indexes.len()],
+            domains_by_count: BTreeMap::new(),
+            matches_copies: false,
+            counts_copies: false,
+            counted: Vec::new(),
+        };
+        spread.matches_copies = spread.matches(&candidate.pod);
+        spread.counts_copies = spread.counts(&candidate.pod);
+
+        let index = &cluster.snapshot.pod_index;
+        let selector = constraint
+            .selector
+            .as_ref()
+            .filter(|selector| !selector.is_empty());
+        for pod in selector
+            .map(|selector| index.matching(index.templates(Some(spread.namespace)), selector))
+            .unwrap_or_default()
+        {
+            if !pod.terminating
+                && scenario.keeps_in_cluster(pod)
+                && let Some(node) = cluster.node_of(pod)
+                && let Some(domain) = spread.domains[node]
+            {
+                spread.counts[domain] += 1;
+                spread.counted.push((node, pod));
+            }
+        }
+        for count in &spread.counts {
+            *spread.domains_by_count.entry(*count).or_default() += 1;
+        }
+        spread
+    }
+
+    pub fn domain(&self, node: NodeId) -> Option<usize> {
+        self.domains[node]
+    }
+
+    pub fn counts(&self, pod: &Pod) -> bool {
+        // kube-scheduler leaves out what an empty selector matches, but not when it adds a nominated pod.
+        let selects = self
+            .constraint
+            .selector
+            .as_ref()
+            .is_some_and(|selector| !selector.is_empty());
+        self.matches(pod) && (pod.nominated_node.is_some() || (selects && !pod.terminating))
+    }
+
+    /// Where up to `limit` more copies end up if nothing else ties the nodes, each of which has the room given.
+    ///
+    /// Domains fill like vessels, to one level. That rises until it is `maxSkew` above the first domain to run out.
+    pub fn share_out(&self, rooms: &[(NodeId, i64)], limit: i64) -> Vec<(NodeId, i64)> {
+        let mut domain_rooms = vec![0_i64; self.counts.len()];
+        let rooms = || {
+            rooms
+                .iter()
+                .filter_map(|(node, room)| Some((*node, self.domains[*node]?, *room)))
+        };
+        for (_, domain, room) in rooms() {
+            domain_rooms[domain] = domain_rooms[domain].saturating_add(room);
+        }
+        let domains = || {
+            self.counts
+                .iter()
+                .copied()
+                .zip(domain_rooms.iter().copied())
+        };
+        let floor = domains()
+            .map(|(count, room)| count.saturating_add(room))
+            .min()
+            .filter(|_| self.has_enough_domains());
+        let shares_at =
+            |level: i64| domains().map(move |(count, room)| (level - count).clamp(0, room));
+        let total_at = |level| shares_at(level).fold(0, i64::saturating_add);
+
+        // The lowest level that holds `limit` copies, unless the highest allowed holds fewer.
+        let mut low = 0;
+        let mut level = floor.unwrap_or(0).saturating_add(self.constraint.max_skew);
+        while low < level {
+            let middle = low + (level - low) / 2;
+            if total_at(middle) >= limit {
+                level = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        let mut excess = (total_at(level) - limit).max(0);
+        let mut shares = Vec::from_iter(shares_at(level));
+        for (share, lower_share) in shares.iter_mut().zip(shares_at(level - 1)) {
+            let spared = excess.min(*share - lower_share);
+            *share -= spared;
+            excess -= spared;
+        }
+        let take = |(node, domain, room): (NodeId, usize, i64)| {
+            let count = room.min(shares[domain]);
+            shares[domain] -= count;
+            (count > 0).then_some((node, count))
+        };
+        rooms().filter_map(take).collect()
+    }
+
+    fn matches(&self, pod: &Pod) -> bool {
+        let selector = self.constraint.selector.as_ref();
+        pod.key.namespace == *self.namespace
+            && selector.is_some_and(|selector| selector.matches_with(|key| pod.identity.label(key)))
+    }
+
+    fn has_enough_domains(&self) -> bool {
+        self.counts.len() >= self.constraint.min_domains
+    }
+
+    /// The smallest count that a domain with `own` pods is held against. `None` if there is no other domain.
+    fn smallest_other(&self, own: i64) -> Option<i64> {
+        if !self.has_enough_domains() {
+            return Some(0);
+        }
+        let mut counts = self.domains_by_count.iter();
+        counts
+            .find(|(count, domains)| **count != own || **domains > 1)
+            .map(|(count, _)| *count)
+    }
+}
+
+impl<'a> Rule<'a> for Spread<'a> {
+    fn room(&self, node: NodeId, _: i64, reject: &mut Reject<'_>) -> i64 {
+        let own = self.domains[node].map_or(0, |domain| self.counts[domain]);
+        let Some(smallest) = self.smallest_other(own) else {
+            return UNLIMITED;
+        };
+        match smallest.saturating_add(self.constraint.max_skew) - own {
+            headroom if headroom < i64::from(self.matches_copies) => refuse(
+                Obstacle::Spread(self.constraint.topology_key.clone()),
+                reject,
+            ),
+            headroom if self.counts_copies => headroom,
+            _ => UNLIMITED,
+        }
+    }
+
+    fn add_pod(&mut self, node: NodeId, pod: &Pod, count: i64) {
+        let Some(domain) = self.domains[node].filter(|_| self.counts(pod)) else {
+            return;
+        };
+        let before = self.counts[domain];
+        self.counts[domain] = before.saturating_add(count);
+        *self
+            .domains_by_count
+            .entry(self.counts[domain])
+            .or_default() += 1;
+        match self.domains_by_count.get_mut(&before) {
+            Some(domains @ 2..) => *domains -= 1,
+            _ => {
+                self.domains_by_count.remove(&before);
+            }
+        }
+    }
+
+    fn ties(&self) -> Vec<Tie<'_, 'a>> {
+        Vec::from_iter(self.counts_copies.then_some(Tie::Balanced(self)))
+    }
+
+    fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {
+        Some(&self.counted)
+    }
+}

@@ -1,0 +1,268 @@
+//! Choosing where to assume each copy, until no node takes another.
+//!
+//! Whatever is found is a valid placement. Most rules give the same count in any order; for the others, one order is
+//! tried, and more only while it has too few.
+
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+
+use super::{
+    cluster::NodeId,
+    scratch::Scratch,
+    ties::{self, Domain, Tie},
+};
+
+/// Past this many copies, trying every order could never finish.
+const MAX_COPIES_TO_TRY_ALL_ORDERS: i64 = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Found {
+    pub count: i64,
+    /// kube-scheduler's own choices could lead to another count.
+    pub order_dependent: bool,
+    /// The count is below what was wanted, and that much may be possible.
+    pub gave_up: bool,
+}
+
+/// Assumes copies on `nodes`, at most `limit` of them. The first `wanted` are a valid placement by themselves.
+pub fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
+    let follows = |tie| {
+        if let Tie::FollowsFirst(domain) = tie {
+            Some(domain)
+        } else {
+            None
+        }
+    };
+    let domains: Vec<Domain> = scratch.ties().into_iter().filter_map(follows).collect();
+    let wanted = wanted.max(0);
+    if domains.is_empty() {
+        return fill_tied(scratch, nodes, wanted, limit);
+    }
+    // The first copy decides where all go, so each choice is tried by itself.
+    let cluster = scratch.cluster;
+    let groups = nodes.iter().copied().into_group_map_by(|node| {
+        domains
+            .iter()
+            .map(|domain| domain.of(cluster, *node))
+            .collect_vec()
+    });
+    let mut tried = Vec::new();
+    for group in groups.into_values().sorted() {
+        let found = scratch.trial(|scratch| fill_tied(scratch, &group, wanted, limit));
+        tried.extend((found.count > 0).then_some((found, group)));
+    }
+    let Some((best, group)) = tried
+        .iter()
+        .min_by_key(|(found, _)| std::cmp::Reverse(found.count))
+    else {
+        return Found::default();
+    };
+    scratch.renew_budget();
+    let count = fill_tied(scratch, group, wanted, limit).count;
+    Found {
+        count,
+        order_dependent: tried
+            .iter()
+            .any(|(found, _)| found.order_dependent || found.count != best.count),
+        gave_up: count < wanted && tried.iter().any(|(found, _)| found.gave_up),
+    }
+}
+
+fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
+    let rooms = tightest_first(scratch, nodes);
+    let open = rooms.iter().map(|(node, _)| *node).collect_vec();
+    let ties = scratch.ties();
+    let spreads = ties
+        .iter()
+        .filter_map(|tie| {
+            if let Tie::Balanced(spread) = tie {
+                Some(*spread)
+            } else {
+                None
+            }
+        })
+        .collect_vec();
+    let keys = ties
+        .iter()
+        .filter_map(|tie| {
+            if let Tie::OnePerDomain(key) = tie {
+                Some(*key)
+            } else {
+                None
+            }
+        })
+        .collect();
+    let keys = ties::binding_keys(scratch.cluster, keys, &open);
+    let is_exact = spreads.len() + keys.len() <= 1
+        && !spreads
+            .iter()
+            .any(|spread| scratch.counts_nominated(spread, &open));
+
+    if spreads.is_empty() && is_exact {
+        return Found {
+            count: one_pass(scratch, &open, limit),
+            ..Found::default()
+        };
+    }
+    if is_exact && !scratch.has_victims() {
+        let first = share_out(scratch, &open, wanted.min(limit));
+        return Found {
+            count: first + share_out(scratch, &open, limit - first),
+            ..Found::default()
+        };
+    }
+
+    // Each tie alone gives an upper bound.
+    let of_spreads = spreads
+        .iter()
+        .filter(|_| !scratch.has_victims())
+        .map(|spread| total(&spread.share_out(&rooms, limit)));
+    let of_keys = keys
+        .iter()
+        .map(|key| ties::one_per_domain(scratch.cluster, key, &rooms));
+    let bound = of_spreads
+        .chain(of_keys)
+        .fold(total(&rooms).min(limit), i64::min);
+    let open = match spreads.first() {
+        Some(spread) => domains_in_turn(open, |node| spread.domain(node)),
+        None => open,
+    };
+    let start = scratch.mark();
+    let mut count = many_passes(scratch, &open, limit);
+    let mut gave_up = false;
+    if count < wanted && wanted <= bound {
+        let greedy = scratch.placed_since(start);
+        scratch.undo_to(start);
+        let can_try = wanted <= MAX_COPIES_TO_TRY_ALL_ORDERS;
+        if can_try
+            && any_order(
+                scratch,
+                &open,
+                wanted,
+                &mut Vec::new(),
+                &mut HashSet::default(),
+            )
+        {
+            count = wanted + many_passes(scratch, &open, limit - wanted);
+        } else {
+            gave_up = !can_try || scratch.is_over_budget();
+            count = greedy
+                .into_iter()
+                .map(|(node, count)| scratch.place(node, count))
+                .sum();
+        }
+    }
+    Found {
+        count,
+        order_dependent: count > 0 && bound > 1,
+        gave_up,
+    }
+}
+
+/// The nodes that could take a copy, with their room. Filling those with the least first keeps whole nodes free.
+fn tightest_first(scratch: &mut Scratch<'_>, nodes: &[NodeId]) -> Vec<(NodeId, i64)> {
+    let mut rooms = rooms(scratch, nodes);
+    rooms.sort_unstable_by_key(|(node, room)| (*room, *node));
+    rooms
+}
+
+fn rooms(scratch: &mut Scratch<'_>, nodes: &[NodeId]) -> Vec<(NodeId, i64)> {
+    nodes
+        .iter()
+        .map(|node| (*node, scratch.eventual_room(*node)))
+        .filter(|(_, room)| *room > 0)
+        .collect()
+}
+
+fn total(counts: &[(NodeId, i64)]) -> i64 {
+    counts
+        .iter()
+        .map(|(_, count)| *count)
+        .fold(0, i64::saturating_add)
+}
+
+fn one_pass(scratch: &mut Scratch<'_>, nodes: &[NodeId], limit: i64) -> i64 {
+    nodes
+        .iter()
+        .fold(0, |count, node| count + scratch.place(*node, limit - count))
+}
+
+/// A node that had to wait for other domains gets another turn.
+fn many_passes(scratch: &mut Scratch<'_>, nodes: &[NodeId], limit: i64) -> i64 {
+    let mut count = 0;
+    loop {
+        let more = one_pass(scratch, nodes, limit - count);
+        count += more;
+        if more == 0 || scratch.is_over_budget() {
+            return count;
+        }
+    }
+}
+
+/// Fills by the formula of the one spread constraint that there is.
+fn share_out(scratch: &mut Scratch<'_>, nodes: &[NodeId], limit: i64) -> i64 {
+    let rooms = rooms(scratch, nodes);
+    let shares = scratch.ties().into_iter().find_map(|tie| match tie {
+        Tie::Balanced(spread) => Some(spread.share_out(&rooms, limit)),
+        _ => None,
+    });
+    let shares = shares.unwrap_or_default();
+    shares
+        .iter()
+        .for_each(|(node, count)| scratch.assume(*node, *count));
+    total(&shares)
+}
+
+/// The first node of each domain, then the second of each, and so on, so that one pass gets far.
+fn domains_in_turn(
+    mut nodes: Vec<NodeId>,
+    domain: impl Fn(NodeId) -> Option<usize>,
+) -> Vec<NodeId> {
+    let mut seen = HashMap::<_, usize>::default();
+    let turns: HashMap<_, _> = nodes
+        .iter()
+        .map(|node| {
+            (
+                *node,
+                *seen
+                    .entry(domain(*node))
+                    .and_modify(|turn| *turn += 1)
+                    .or_default(),
+            )
+        })
+        .collect();
+    nodes.sort_by_key(|node| turns[node]);
+    nodes
+}
+
+/// Tries every order of placing `missing` more copies, and leaves them assumed if one works. `chosen` is where the
+/// copies so far are, and `dead_ends` has the sets of places from which there is no way on.
+fn any_order(
+    scratch: &mut Scratch<'_>,
+    nodes: &[NodeId],
+    missing: i64,
+    chosen: &mut Vec<NodeId>,
+    dead_ends: &mut HashSet<Vec<NodeId>>,
+) -> bool {
+    if missing == 0 {
+        return true;
+    }
+    if !dead_ends.insert(chosen.iter().copied().sorted_unstable().collect()) {
+        return false;
+    }
+    let mark = scratch.mark();
+    for node in nodes {
+        if scratch.is_over_budget() {
+            break;
+        }
+        if scratch.place(*node, 1) > 0 {
+            chosen.push(*node);
+            if any_order(scratch, nodes, missing - 1, chosen, dead_ends) {
+                return true;
+            }
+            chosen.pop();
+            scratch.undo_to(mark);
+        }
+    }
+    false
+}
