@@ -97,8 +97,8 @@ impl Peer {
         }
     }
 
-    /// Calls a second. Every call must succeed with a reply of about `size` bytes.
-    pub async fn rate(&self, call: &Call, size: usize, length: Duration) -> f64 {
+    /// Calls a second, taking `calls` in turn. Every call must succeed with a reply of about `size` bytes.
+    pub async fn rate(&self, calls: &[Call], size: usize, length: Duration) -> f64 {
         let connections = join_all((0..CONNECTIONS).map(|_| self.connect())).await;
         let started = Instant::now();
         let callers = connections
@@ -107,11 +107,11 @@ impl Peer {
             .take(IN_FLIGHT)
             .cloned()
             .map(|mut connection| {
-                let call = call.clone();
+                let mut calls = Vec::from(calls).into_iter().cycle();
                 tokio::spawn(async move {
                     let mut count = 0;
                     while started.elapsed() < length {
-                        let received = connection.unary(&call, |_| {}).await;
+                        let received = connection.unary(&calls.next().unwrap(), |_| {}).await;
                         assert!(
                             (size / 2..=size * 2 + 16).contains(&received),
                             "{received} bytes, not about {size}"

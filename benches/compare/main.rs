@@ -3,11 +3,13 @@
 mod baseline;
 mod calls;
 mod commands;
+mod fits;
 mod latency;
 mod load;
 mod real;
 mod reference;
 mod report;
+mod rich;
 mod scale;
 mod serving;
 #[path = "../../tests/it/support/mod.rs"]

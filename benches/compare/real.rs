@@ -9,7 +9,7 @@ use crate::{
     Plan,
     baseline::{self, Helper},
     calls::{self, Class},
-    commands, latency,
+    commands, fits, latency,
     load::Peer,
     reference::{self, TOLERATED, Truth},
     report::{Figure, Report, Target, median},
@@ -76,17 +76,31 @@ pub async fn measure(plan: Plan, report: &mut Report) {
         );
 
         report.section(nodes, "a real control plane");
-        start_up(report, &mut plane, &flags, &truth).await;
+        let scheduler_times = start_up(report, &mut plane, &flags, &truth).await;
         relist(report, &plane).await;
         let server = Server::start(&format!("{flags} --allow-writes")).await;
+        server.until_synced().await;
         grpcurl(report, &server, &truth).await;
+        fits::compare(
+            plan,
+            report,
+            &Peer::plain(&server.address),
+            &scheduler_times,
+        )
+        .await;
         calls_and_access(plan, report, &plane, &server, (&flags, nodes)).await;
         latency::measure(report, &plane, &server).await;
         commands::measure_writing(report, &plane, &server).await;
     }
 }
 
-async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, truth: &Truth) {
+/// While kube-scheduler is up, this also takes its times for [`fits`].
+async fn start_up(
+    report: &mut Report,
+    plane: &mut ControlPlane,
+    flags: &str,
+    truth: &Truth,
+) -> Vec<Duration> {
     let mut ours = Vec::new();
     let mut limits = Vec::new();
     for _ in 0..STARTS {
@@ -100,6 +114,7 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
 
         let started = Instant::now();
         let server = Server::start(flags).await;
+        server.until_synced().await;
         ours.push(Cost::of(&server.process, started));
         let statistics = server.statistics().await;
         let api::Resources {
@@ -115,8 +130,10 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
         );
     }
     let started = Instant::now();
-    plane.start_scheduler().await;
-    let scheduler = Cost::of(&plane.scheduler.take().unwrap(), started);
+    let scheduler_client = plane.start_scheduler().await;
+    let scheduler_process = plane.scheduler.take().unwrap();
+    let scheduler = Cost::of(&scheduler_process, started);
+    let scheduler_times = fits::time_scheduler(plane, &scheduler_client).await;
     let ours = Cost::median(&ours);
     let limit = Cost::median(&limits);
     let time = Figure::Time;
@@ -150,11 +167,13 @@ async fn start_up(report: &mut Report, plane: &mut ControlPlane, flags: &str, tr
         ("kube-scheduler", Figure::Bytes(scheduler.peak_bytes)),
         Target::AtMost(1.0 / 40.0),
     );
+    scheduler_times
 }
 
 async fn relist(report: &mut Report, plane: &ControlPlane) {
     let proxy = Proxy::start(plane).await;
     let server = Server::start(&format!("--kubeconfig={}", proxy.kubeconfig)).await;
+    server.until_synced().await;
     let before = Figure::Bytes(server.process.memory_bytes("VmHWM"));
     proxy.inject(&["watch=true"], proxy::gone_frame());
     proxy.cut_connections();

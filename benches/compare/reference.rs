@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Plan,
+    rich::{self, Place},
     support::{
         etcd::{Etcd, Put},
         objects::merged,
@@ -56,10 +57,11 @@ pub async fn load(etcd_url: &str, nodes: u32) -> Truth {
         nodes,
         truth: Truth::default(),
     };
-    let pods = nodes * Plan::PODS_PER_NODE;
-    let mut puts = (0..NAMESPACES + nodes + pods)
-        .map(|index| generator.put(index))
-        .peekable();
+    let namespaces = (0..NAMESPACES).flat_map(|index| rich::namespace(&format!("team-{index}")));
+    let nodes_and_pods =
+        (0..nodes + nodes * Plan::PODS_PER_NODE).flat_map(|index| generator.objects(index));
+    let objects = namespaces.chain(rich::classes()).chain(nodes_and_pods);
+    let mut puts = objects.map(|object| Put::of(&object)).peekable();
     while puts.peek().is_some() {
         etcd.put(puts.by_ref().take(100)).await;
     }
@@ -67,28 +69,18 @@ pub async fn load(etcd_url: &str, nodes: u32) -> Truth {
 }
 
 impl Generator {
-    fn put(&mut self, index: u32) -> Put {
-        let (folder, object) = match index.checked_sub(NAMESPACES) {
-            None => (
-                "namespaces".into(),
-                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": format!("team-{index}") } }),
-            ),
-            Some(index) if index < self.nodes => ("minions".into(), self.node(index)),
-            Some(index) => {
-                let pod = self.pod(index - self.nodes);
-                (
-                    format!("pods/{}", pod["metadata"]["namespace"].as_str().unwrap()),
-                    pod,
-                )
-            }
+    /// A node, or after the last of those a pod, with what belongs to it.
+    fn objects(&mut self, index: u32) -> Vec<Value> {
+        let Some(index) = index.checked_sub(self.nodes) else {
+            return rich::node(self.node(index));
         };
-        Put {
-            key: format!(
-                "/registry/{folder}/{}",
-                object["metadata"]["name"].as_str().unwrap()
-            ),
-            value: object.to_string(),
-        }
+        let place = Place {
+            job: index / 20,
+            index_in_job: index % 20,
+            index_on_node: index / self.nodes,
+            gpus_on_node: machine(index % self.nodes).3,
+        };
+        rich::pod(self.pod(index), &place)
     }
 
     fn hex(&mut self, digits: usize) -> String {

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
 const CHURN: &str = "--demo-rate=1000";
 const QUIET: &str = "--demo-rate=0";
 
@@ -158,7 +158,10 @@ pub async fn alternate<const N: usize>(
     let mut rates = [(); N].map(|()| Vec::new());
     for _ in 0..ROUNDS {
         for ((peer, call, size), rates) in loads.iter().zip(&mut rates) {
-            rates.push(peer.rate(call, *size, plan.round).await);
+            rates.push(
+                peer.rate(std::slice::from_ref(call), *size, plan.round)
+                    .await,
+            );
         }
     }
     rates.map(|rates| Figure::PerSecond(median(rates)))

@@ -1,6 +1,10 @@
 //! The flags that say whom to ask: a server, or the service started in this process.
 
-use std::{cell::Cell, path::PathBuf, time::Duration};
+use std::{
+    cell::Cell,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
@@ -20,6 +24,7 @@ use crate::{
 const DEFAULT_SERVER: &str = "127.0.0.1:50051";
 /// How long a cluster may keep failing before a command gives up on it.
 const PATIENCE: Duration = Duration::from_secs(2);
+const WAIT_FOR_OPTIONAL_KINDS: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -220,6 +225,25 @@ pub fn progress(places: &[Place]) -> Option<ProgressBar> {
 }
 
 impl Session {
+    /// A service in this process has only just started, and is ready before it has read the kinds that a fit uses.
+    pub async fn wait_for_optional_kinds(&self) -> Result<()> {
+        let deadline = Instant::now() + WAIT_FOR_OPTIONAL_KINDS;
+        let is_syncing =
+            |kind: &api::FollowedKind| kind.state() == api::followed_kind::State::Syncing;
+        while self.address.is_none() && Instant::now() < deadline {
+            let request = api::GetClusterStatisticsRequest {
+                allow_stale: true,
+                ..Default::default()
+            };
+            let statistics = self.client.get_cluster_statistics(request).await?;
+            if !statistics.kinds.iter().any(is_syncing) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
     fn new(client: Client, address: Option<String>) -> Self {
         Self {
             client,

@@ -13,6 +13,7 @@ use crate::support::{
     objects::*,
     process::{run, tool},
     server::{Server, reason},
+    until,
 };
 
 pub fn with_token(server: &Server, token: &str) -> Client {
@@ -264,7 +265,11 @@ async fn a_fit_uses_a_namespaces_facts_only_for_callers_who_may_create_or_list_p
             .await
             .unwrap()
     };
-    server.until_synced().await;
+    until("every kind, and the quota", async || {
+        let reply = ask("list", Null).await;
+        reply.replicas == 2 && reply.unchecked.is_empty()
+    })
+    .await;
 
     for account in ["create", "list"] {
         let reply = ask(account, Null).await;

@@ -6,8 +6,10 @@ use serde_json::{Value::Null, json};
 use crate::{
     faults::small_cluster,
     support::{
+        SECOND,
         control_plane::ControlPlane,
         objects::*,
+        process::{nodeinfo, run},
         proxy::{self, Fault, Proxy},
         server::Server,
         until,
@@ -175,4 +177,19 @@ async fn with_rights_to_nodes_and_pods_alone_a_fit_names_what_it_could_not_check
         ["limitranges", "priorityclasses", "resourcequotas"]
             .map(|kind| format!("{kind}: the server may not list them"))
     );
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn fit_without_a_server_waits_for_a_kind_that_is_slow_to_list() {
+    let plane = small_cluster().await;
+    let proxy = Proxy::start(&plane).await;
+    proxy.inject(&["/limitranges?", "resourceVersionMatch"], Fault::Delay(SECOND));
+    let printed = run(
+        nodeinfo().args(["fit", "--cpu=1", "--kubeconfig", &proxy.kubeconfig]),
+        "",
+    )
+    .await
+    .ok();
+    assert!(printed.starts_with("Fits: "), "{printed}");
 }

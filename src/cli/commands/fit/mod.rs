@@ -104,6 +104,7 @@ impl Args {
             ..Default::default()
         };
         let session = self.target.connect(given).await?;
+        session.wait_for_optional_kinds().await?;
         let reply = session.check(session.client.check_fit(request).await)?;
         session.warn_about(reply.snapshot.as_ref());
         if let bytes @ 1..1_000_000 = Resource::MEMORY.of(&reply.requests) {

@@ -1,0 +1,131 @@
+//! CheckFit, which counts every copy, beside the time that kube-scheduler takes to find the nodes for one.
+
+use std::time::Duration;
+
+use nodeinfo::api::{self, check_fit_request::Candidate, check_fit_response::Verdict};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::{
+    Plan,
+    load::{Call, Peer},
+    report::{Figure, Report, Target, median},
+    serving::ROUNDS,
+    support::{
+        control_plane::ControlPlane,
+        objects::{merged, object, path},
+        until,
+    },
+};
+
+const PODS_TIMED: u32 = 30;
+const SIZES_ASKED: u32 = 500;
+
+struct Case {
+    name: &'static str,
+    spec: Value,
+    /// How many times kube-scheduler's rate is the target.
+    factor: f64,
+}
+
+fn cases() -> [Case; 3] {
+    let queue = json!({ "matchLabels": { "queue": "q3" } });
+    let term = json!({ "labelSelector": queue, "topologyKey": "kubernetes.io/hostname" });
+    let constraint = json!({ "labelSelector": queue, "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
+    [
+        Case {
+            name: "a plain pod",
+            spec: json!({}),
+            factor: 100.0,
+        },
+        Case {
+            name: "anti-affinity by hostname",
+            spec: json!({ "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } }),
+            factor: 50.0,
+        },
+        Case {
+            name: "spread by zone",
+            spec: json!({ "topologySpreadConstraints": [constraint] }),
+            factor: 50.0,
+        },
+    ]
+}
+
+impl Case {
+    fn pod(&self, variant: u32) -> Value {
+        let requests = json!({ "cpu": format!("{}m", 2000 + variant), "memory": "4Gi" });
+        let containers = json!({ "containers": [{ "name": "main", "image": "app", "resources": { "requests": requests } }] });
+        let fields = json!({ "metadata": { "labels": { "queue": "q3" } }, "spec": merged(containers, self.spec.clone()) });
+        object("v1", "Pod", &format!("team-3/timed-{variant}"), fields)
+    }
+
+    fn call(&self, variant: u32) -> Call {
+        let request = api::CheckFitRequest {
+            candidate: Some(Candidate::Manifest(self.pod(variant).to_string())),
+            ..Default::default()
+        };
+        Call::new("NodeInfoService/CheckFit", &request)
+    }
+}
+
+/// kube-scheduler's mean time to filter all nodes for a pod of each case. It leaves the cluster as it was.
+pub async fn time_scheduler(plane: &ControlPlane, scheduler: &kube::Client) -> Vec<Duration> {
+    let mut times = Vec::new();
+    for case in cases() {
+        let before = time_spent_filtering(scheduler).await;
+        for pod in (0..PODS_TIMED).map(|variant| case.pod(variant)) {
+            plane.create(&pod).await;
+            until("a binding", async || {
+                !plane.get(&path(&pod)).await["spec"]["nodeName"].is_null()
+            })
+            .await;
+            plane.delete(&path(&pod)).await;
+        }
+        times.push((time_spent_filtering(scheduler).await - before) / PODS_TIMED);
+    }
+    times
+}
+
+async fn time_spent_filtering(scheduler: &kube::Client) -> Duration {
+    let request = http::Request::get("/metrics").body(Vec::new()).unwrap();
+    let metrics = scheduler.request_text(request).await.unwrap();
+    let seconds = metrics
+        .lines()
+        .filter_map(|line| {
+            line.strip_prefix(
+                "scheduler_framework_extension_point_duration_seconds_sum{extension_point=\"",
+            )
+        })
+        .filter(|rest| rest.starts_with("PreFilter\"") || rest.starts_with("Filter\""))
+        .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .fold(0.0, |total, seconds| total + seconds);
+    Duration::from_secs_f64(seconds)
+}
+
+pub async fn compare(plan: Plan, report: &mut Report, server: &Peer, scheduler_times: &[Duration]) {
+    for (case, theirs) in cases().iter().zip(scheduler_times) {
+        let calls: Vec<_> = (0..SIZES_ASKED).map(|variant| case.call(variant)).collect();
+        let reply = server.fetch(&calls[0]).await;
+        let answer = api::CheckFitResponse::decode(&*reply).unwrap();
+        assert_eq!(
+            answer.verdict(),
+            Verdict::Fits,
+            "{}: {:?}",
+            case.name,
+            answer.unchecked
+        );
+        let mut rates = Vec::new();
+        for _ in 0..ROUNDS {
+            rates.push(server.rate(&calls, reply.len(), plan.round).await);
+        }
+        report.compare(
+            &format!("CheckFit, {}", case.name),
+            Figure::PerSecond(median(rates)),
+            (
+                "kube-scheduler's filters",
+                Figure::PerSecond(1.0 / theirs.as_secs_f64()),
+            ),
+            Target::AtLeast(case.factor),
+        );
+    }
+}
