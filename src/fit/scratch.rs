@@ -160,6 +160,11 @@ impl<'a> Scratch<'a> {
         self.rules.iter().flat_map(|rule| rule.ties()).collect()
     }
 
+    /// Whether what happens on one node leaves the others as they are, so that their rooms simply add up.
+    pub fn are_nodes_independent(&self) -> bool {
+        self.ties().is_empty() && !self.has_victims()
+    }
+
     pub fn has_victims(&self) -> bool {
         !self.victims.is_empty()
     }

@@ -24,8 +24,66 @@ pub struct Found {
     pub gave_up: bool,
 }
 
-/// Assumes copies on `nodes`, at most `limit` of them. The first `wanted` are a valid placement by themselves.
-pub fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
+/// How many copies `nodes` take, up to `limit`. It leaves none assumed.
+pub fn count(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
+    if !scratch.are_nodes_independent() {
+        return scratch.trial(|scratch| fill(scratch, nodes, wanted, limit));
+    }
+    let rooms = nodes.iter().map(|node| scratch.judge(*node, &mut |_| {}));
+    Found {
+        count: rooms.fold(0, i64::saturating_add).min(limit),
+        ..Found::default()
+    }
+}
+
+/// The same, and where the copies go, in an order whose first `wanted` are a valid placement by themselves. `rooms`
+/// has what each node could take before any is placed.
+pub fn place(
+    scratch: &mut Scratch<'_>,
+    nodes: &[NodeId],
+    rooms: &[(NodeId, i64)],
+    wanted: i64,
+    limit: i64,
+) -> (Found, Vec<(NodeId, i64)>) {
+    if !scratch.are_nodes_independent() {
+        let start = scratch.mark();
+        return (
+            fill(scratch, nodes, wanted, limit),
+            scratch.placed_since(start),
+        );
+    }
+    // Only the nodes that the wanted copies can reach need to be in order.
+    let mut rooms = rooms.to_vec();
+    let reached = usize::try_from(wanted)
+        .unwrap_or(usize::MAX)
+        .min(rooms.len());
+    if reached < rooms.len() {
+        rooms.select_nth_unstable_by_key(reached, tightness);
+    }
+    rooms[..reached].sort_unstable_by_key(tightness);
+    let placed = up_to(limit, &rooms).collect_vec();
+    (
+        Found {
+            count: total(&placed),
+            ..Found::default()
+        },
+        placed,
+    )
+}
+
+/// The start of `counts`, cut off where its total reaches `limit`.
+pub fn up_to(limit: i64, counts: &[(NodeId, i64)]) -> impl Iterator<Item = (NodeId, i64)> {
+    counts.iter().scan(limit, |left, (node, count)| {
+        let taken = (*count).min(*left);
+        *left -= taken;
+        (taken > 0).then_some((*node, taken))
+    })
+}
+
+/// Assumes copies on `nodes`, at most `limit` of them.
+fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
+    let is_only_one = scratch.ties().iter().any(|tie| matches!(tie, Tie::OnlyOne));
+    let limit = if is_only_one { limit.min(1) } else { limit };
     let follows = |tie| {
         if let Tie::FollowsFirst(domain) = tie {
             Some(domain)
@@ -69,7 +127,8 @@ pub fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64
 }
 
 fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
-    let rooms = tightest_first(scratch, nodes);
+    let mut rooms = rooms(scratch, nodes);
+    rooms.sort_unstable_by_key(tightness);
     let open = rooms.iter().map(|(node, _)| *node).collect_vec();
     let ties = scratch.ties();
     let spreads = ties
@@ -159,13 +218,12 @@ fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i6
     }
 }
 
-/// The nodes that could take a copy, with their room. Filling those with the least first keeps whole nodes free.
-fn tightest_first(scratch: &mut Scratch<'_>, nodes: &[NodeId]) -> Vec<(NodeId, i64)> {
-    let mut rooms = rooms(scratch, nodes);
-    rooms.sort_unstable_by_key(|(node, room)| (*room, *node));
-    rooms
+/// Filling the nodes with the least room first keeps whole nodes free.
+fn tightness((node, room): &(NodeId, i64)) -> (i64, NodeId) {
+    (*room, *node)
 }
 
+/// The nodes that could take a copy, with their room.
 fn rooms(scratch: &mut Scratch<'_>, nodes: &[NodeId]) -> Vec<(NodeId, i64)> {
     nodes
         .iter()

@@ -10,6 +10,8 @@ use super::{
 use crate::model::Text;
 
 pub enum Tie<'r, 'a> {
+    /// The whole cluster takes at most one copy.
+    OnlyOne,
     /// Each value of this node label takes at most one copy.
     OnePerDomain(&'a Text),
     /// All copies have to be in the domain of the first.

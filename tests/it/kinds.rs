@@ -184,7 +184,10 @@ async fn with_rights_to_nodes_and_pods_alone_a_fit_names_what_it_could_not_check
 async fn fit_without_a_server_waits_for_a_kind_that_is_slow_to_list() {
     let plane = small_cluster().await;
     let proxy = Proxy::start(&plane).await;
-    proxy.inject(&["/limitranges?", "resourceVersionMatch"], Fault::Delay(SECOND));
+    proxy.inject(
+        &["/limitranges?", "resourceVersionMatch"],
+        Fault::Delay(SECOND),
+    );
     let printed = run(
         nodeinfo().args(["fit", "--cpu=1", "--kubeconfig", &proxy.kubeconfig]),
         "",

@@ -280,3 +280,16 @@ async fn the_command_says_when_the_cause_of_a_no_lies_in_the_question() {
     let printed = fit_command(&objects, &running.to_string(), &[]).await.out;
     assert!(printed.contains("nodeName pins it to a."), "{printed}");
 }
+
+#[tokio::test]
+async fn a_claim_for_one_pod_allows_one_copy_however_they_would_spread() {
+    let mut objects = Vec::from(bound_volume("default/data", "ReadWriteOncePod", Null));
+    objects.extend(["a", "b"].map(|zone| node(zone, labelled(json!({ "zone": zone })))));
+    let constraint = json!({ "labelSelector": { "matchLabels": { "app": "a" } }, "topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
+    let spec = json!({ "volumes": [mounting("data")], "topologySpreadConstraints": [constraint] });
+    let manifest = merged(
+        with_spec(wanting(cpu("1")), spec),
+        labelled(json!({ "app": "a" })),
+    );
+    assert_eq!(verdict(&objects, &manifest).await.1, 1);
+}

@@ -1,6 +1,6 @@
 //! VolumeRestrictions: a `ReadWriteOncePod` claim serves one pod in the whole cluster.
 
-use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, refuse};
+use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, refuse};
 use crate::model::{ObjectKey, Text};
 
 struct OnePodPerClaim<'a> {
@@ -54,6 +54,10 @@ impl<'a> Rule<'a> for OnePodPerClaim<'a> {
         if pod.claim_keys().any(|key| key == self.key) {
             self.user_count += count;
         }
+    }
+
+    fn ties(&self) -> Vec<Tie<'_, 'a>> {
+        vec![Tie::OnlyOne]
     }
 
     fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {

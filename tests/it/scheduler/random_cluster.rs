@@ -8,7 +8,6 @@ use crate::support::objects::*;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
-const DRIVER: &str = "disk.example.com";
 const RACK: &str = "rack";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const ZONES: [&str; 3] = ["a", "b", "c"];
@@ -58,38 +57,10 @@ pub fn classes() -> Vec<Value> {
     ]
 }
 
-/// A volume and its claim, bound to each other. `claim` is `NAMESPACE/NAME`, and `changes` are for the volume.
-pub fn bound_volume(claim: &str, mode: &str, changes: Value) -> [Value; 2] {
-    let (namespace, name) = claim.split_once('/').unwrap();
-    let volume = format!("{namespace}-{name}");
-    let size = json!({ "storage": "1Gi" });
-    let volume_spec = json!({
-        "accessModes": [mode], "capacity": size, "csi": { "driver": DRIVER, "volumeHandle": volume },
-        "claimRef": { "namespace": namespace, "name": name },
-    });
-    let claim_fields = json!({
-        "metadata": { "annotations": { "pv.kubernetes.io/bind-completed": "yes" } },
-        "spec": { "accessModes": [mode], "storageClassName": "", "resources": { "requests": size }, "volumeName": volume },
-    });
-    [
-        object(
-            "v1",
-            "PersistentVolume",
-            &volume,
-            merged(json!({ "spec": volume_spec }), changes),
-        ),
-        object("v1", "PersistentVolumeClaim", claim, claim_fields),
-    ]
-}
-
 /// Changes for a volume.
 pub fn only_in(zones: &[&str]) -> Value {
     let term = json!({ "matchExpressions": [{ "key": ZONE, "operator": "In", "values": zones }] });
     json!({ "spec": { "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } } } })
-}
-
-pub fn mounting(claim: &str) -> Value {
-    json!({ "name": claim, "persistentVolumeClaim": { "claimName": claim } })
 }
 
 fn waiting_claim_spec(class: &str) -> Value {

@@ -9,7 +9,7 @@ use serde_json::{Value, Value::Null, json};
 
 use super::{
     decision, is_bound,
-    random_cluster::{HOSTNAME, RandomCluster, ZONE, bound_volume, classes, mounting, only_in},
+    random_cluster::{HOSTNAME, RandomCluster, ZONE, classes, only_in},
 };
 use crate::support::{
     control_plane::ControlPlane, eventually, objects::*, server::Server, size_from_env, until,

@@ -163,10 +163,12 @@ impl ControlPlane {
             "podMaxBackoffSeconds": 1,
         });
         fs::write(self.path("scheduler.json"), config.to_string()).unwrap();
+        // It can miss the event that would let a waiting pod in, and by default then tries again only after 5 minutes.
         let flags = format!(
             "--config=scheduler.json --authentication-kubeconfig=admin.kubeconfig \
              --authorization-kubeconfig=admin.kubeconfig --bind-address=127.0.0.1 \
-             --secure-port={} --tls-cert-file=tls.crt --tls-private-key-file=tls.key",
+             --secure-port={} --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
+             --pod-max-in-unschedulable-pods-duration=5s",
             self.ports[3]
         );
         self.scheduler = Some(self.spawn(&mut tool("kube-scheduler"), "scheduler", &flags));

@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+/// The CSI driver of all volumes.
+pub const DRIVER: &str = "disk.example.com";
+
 /// Ready, with 8 CPUs, 32 GiB and 110 pod slots, and then `changes` merged in.
 pub fn node(name: &str, changes: Value) -> Value {
     let size = json!({ "cpu": "8", "memory": "32Gi", "pods": "110" });
@@ -109,4 +112,32 @@ pub fn priority_class(name: &str, value: i32) -> Value {
         name,
         json!({ "value": value }),
     )
+}
+
+/// A volume and its claim, bound to each other. `claim` is `NAMESPACE/NAME`, and `changes` are for the volume.
+pub fn bound_volume(claim: &str, mode: &str, changes: Value) -> [Value; 2] {
+    let (namespace, name) = claim.split_once('/').unwrap();
+    let volume = format!("{namespace}-{name}");
+    let size = json!({ "storage": "1Gi" });
+    let volume_spec = json!({
+        "accessModes": [mode], "capacity": size, "csi": { "driver": DRIVER, "volumeHandle": volume },
+        "claimRef": { "namespace": namespace, "name": name },
+    });
+    let claim_fields = json!({
+        "metadata": { "annotations": { "pv.kubernetes.io/bind-completed": "yes" } },
+        "spec": { "accessModes": [mode], "storageClassName": "", "resources": { "requests": size }, "volumeName": volume },
+    });
+    [
+        object(
+            "v1",
+            "PersistentVolume",
+            &volume,
+            merged(json!({ "spec": volume_spec }), changes),
+        ),
+        object("v1", "PersistentVolumeClaim", claim, claim_fields),
+    ]
+}
+
+pub fn mounting(claim: &str) -> Value {
+    json!({ "name": claim, "persistentVolumeClaim": { "claimName": claim } })
 }
