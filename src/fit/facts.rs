@@ -131,10 +131,24 @@ impl<'a, 'q> Facts<'a, 'q> {
             namespace: self.question.namespace.clone(),
             name: "".into(),
         };
-        let objects = self.snapshot.objects.with_prefix(all).collect_vec();
-        let is_usable =
-            self.knows(T::KIND) && (objects.is_empty() || self.may_use_own(T::KIND.plural()));
-        if is_usable { objects } else { Vec::new() }
+        // Asked first, so that a caller without the right cannot tell whether there are any.
+        if !self.may_use_own(T::KIND.plural()) || !self.knows(T::KIND) {
+            return Vec::new();
+        }
+        let kind_name = T::KIND.declaration().name;
+        for (_, name) in self
+            .question
+            .submission
+            .companions
+            .iter()
+            .filter(|(kind, _)| kind == kind_name)
+        {
+            self.note(format!(
+                "{kind_name} {}: it is in the manifest, and only the cluster's own are used",
+                quoted(name)
+            ));
+        }
+        self.snapshot.objects.with_prefix(all).collect()
     }
 
     pub fn permits(&self, namespace: &Text) -> bool {

@@ -229,15 +229,20 @@ impl<'a> Scratch<'a> {
         victims
             .iter()
             .for_each(|pod| self.add_victim(node, pod, -1));
+        // A pod that is spared needs its resources too, so every rule hears of it.
         victims.retain(|pod| {
-            self.add_victim(node, pod, 1);
+            self.add_pod(node, pod, 1);
             let is_spared = self.judge(node, &mut |_| {}) >= copies;
             if !is_spared {
-                self.add_victim(node, pod, -1);
+                self.add_pod(node, pod, -1);
                 self.steps.push(Step::Evicted(node, pod));
             }
             is_spared
         });
+        for pod in &victims {
+            self.add_pod(node, pod, -1);
+            self.add_victim(node, pod, 1);
+        }
         self.victims.insert(node, victims);
     }
 

@@ -17,7 +17,7 @@ use crate::model::{
 };
 
 /// From before `storageClassName`, over which it still wins.
-const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 slim! {
     pub struct VolumeClaim {

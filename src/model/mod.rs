@@ -34,7 +34,9 @@ pub use resource_list::ResourceList;
 pub use resources::{ResourceName, Resources, Sign, saturate};
 pub use rules::{Classification, Rules, Unavailable, UnavailableKind};
 pub use selector::Selector;
-pub use submission::{ClaimTemplate, Requirements, Submission, SubmittedContainer};
+pub use submission::{
+    ClaimTemplate, Requirements, SecurityDepartures, Submission, SubmittedContainer,
+};
 pub use taint::{Effect, Taint, Toleration};
 pub use template::{PodIdentity, Template, is_per_pod_label};
 pub use tenant_quota::TenantQuota;

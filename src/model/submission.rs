@@ -1,7 +1,8 @@
 //! A pod that does not exist yet, as the API server has it after its own defaults and before admission.
 
 use super::{
-    ContainerKind, HostPort, KubeVersion, Labels, Placement, ResourceList, Text,
+    ContainerKind, HostPort, KubeVersion, Labels, Placement, Quantity, ResourceList, ResourceName,
+    Text,
     accounting::{Demand, Stages},
 };
 
@@ -34,8 +35,16 @@ pub struct Submission {
     pub companions: Vec<(String, String)>,
     /// The fields that need a feature which nodes have to declare.
     pub needs_node_features: Vec<String>,
+    pub security: SecurityDepartures,
     /// The constraints that the fields above do not capture.
     pub unchecked: Vec<String>,
+}
+
+/// For each level of the Pod Security Standards, the path to a field that it may not allow.
+#[derive(Clone, Debug, Default)]
+pub struct SecurityDepartures {
+    pub baseline: Option<String>,
+    pub restricted: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +66,8 @@ pub struct ClaimTemplate {
     pub path: String,
     /// `None` is the default class.
     pub storage_class: Option<Text>,
+    /// It asks for a volume that exists, by name or by labels.
+    pub picks_volume: bool,
     /// For a StatefulSet, how its claims' names begin. Those outlive their pods, and so may exist already.
     pub name_prefix: Option<String>,
 }
@@ -101,6 +112,22 @@ impl Submission {
     /// The path to an amount that breaks a rule between requests and limits, and the rule.
     pub fn contradiction(&self) -> Option<(String, &'static str)> {
         let in_container = self.containers.iter().find_map(|container| {
+            let mut limits = container.resources.limits.iter();
+            let is_above_pods = |(name, limit): &(&ResourceName, Quantity)| {
+                self.pod_level
+                    .limits
+                    .get(name)
+                    .is_some_and(|of_pod| *limit > of_pod)
+            };
+            if let Some((name, _)) = limits
+                .find(is_above_pods)
+                .filter(|_| container.kind == ContainerKind::App)
+            {
+                return Some((
+                    format!("{}.resources.limits.{name}", container.path),
+                    "is more than the pod's limit",
+                ));
+            }
             let (name, problem) = container.resources.contradiction()?;
             Some((
                 format!("{}.resources.requests.{name}", container.path),

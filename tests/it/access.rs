@@ -286,7 +286,7 @@ async fn a_fit_uses_a_namespaces_facts_only_for_callers_who_may_create_or_list_p
         }
     }
     let reply = ask("executor", Null).await;
-    assert_eq!((reply.replicas, reply.unchecked.len()), (8, 2), "{reply:?}");
+    assert_eq!((reply.replicas, reply.unchecked.len()), (8, 3), "{reply:?}");
     assert_eq!(reply.verdict(), api::check_fit_response::Verdict::Uncertain);
     assert!(!format!("{reply:?}").contains("secret-quota"));
 }

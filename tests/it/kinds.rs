@@ -174,8 +174,13 @@ async fn with_rights_to_nodes_and_pods_alone_a_fit_names_what_it_could_not_check
     );
     assert_eq!(
         reply.unchecked,
-        ["limitranges", "priorityclasses", "resourcequotas"]
-            .map(|kind| format!("{kind}: the server may not list them"))
+        [
+            "limitranges",
+            "namespaces",
+            "priorityclasses",
+            "resourcequotas"
+        ]
+        .map(|kind| format!("{kind}: the server may not list them"))
     );
 }
 

@@ -34,6 +34,17 @@ fn with_spec(pod: Value, spec: Value) -> Value {
     merged(pod, json!({ "spec": spec }))
 }
 
+fn near_by_zone() -> Value {
+    let term = json!({ "labelSelector": { "matchLabels": { "app": "a" } }, "topologyKey": "zone" });
+    json!({ "affinity": { "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } })
+}
+
+fn spread_by_zone() -> Value {
+    let selector = json!({ "matchLabels": { "app": "a" } });
+    let constraint = json!({ "labelSelector": selector, "topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
+    json!({ "topologySpreadConstraints": [constraint] })
+}
+
 fn at_version(version: &str) -> Value {
     node(
         "a",
@@ -162,10 +173,8 @@ async fn a_group_that_follows_its_first_pod_is_placed_in_the_largest_zone() {
             offering(json!({ "cpu": cpu })),
         )
     };
-    let term = json!({ "labelSelector": { "matchLabels": { "app": "a" } }, "topologyKey": "zone" });
-    let together = json!({ "affinity": { "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } });
     let manifest = merged(
-        with_spec(wanting(cpu("1")), together),
+        with_spec(wanting(cpu("1")), near_by_zone()),
         labelled(json!({ "app": "a" })),
     );
     let server = Server::of(
@@ -285,11 +294,87 @@ async fn the_command_says_when_the_cause_of_a_no_lies_in_the_question() {
 async fn a_claim_for_one_pod_allows_one_copy_however_they_would_spread() {
     let mut objects = Vec::from(bound_volume("default/data", "ReadWriteOncePod", Null));
     objects.extend(["a", "b"].map(|zone| node(zone, labelled(json!({ "zone": zone })))));
-    let constraint = json!({ "labelSelector": { "matchLabels": { "app": "a" } }, "topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
-    let spec = json!({ "volumes": [mounting("data")], "topologySpreadConstraints": [constraint] });
+    let spec = merged(json!({ "volumes": [mounting("data")] }), spread_by_zone());
     let manifest = merged(
         with_spec(wanting(cpu("1")), spec),
         labelled(json!({ "app": "a" })),
     );
     assert_eq!(verdict(&objects, &manifest).await.1, 1);
+}
+
+#[tokio::test]
+async fn a_pod_that_its_namespaces_security_level_may_refuse_is_uncertain() {
+    let locked_down = json!({
+        "allowPrivilegeEscalation": false, "runAsNonRoot": true, "capabilities": { "drop": ["ALL"] }, "seccompProfile": { "type": "RuntimeDefault" },
+    });
+    for (level, context, expected) in [
+        ("privileged", json!({ "privileged": true }), Verdict::Fits),
+        (
+            "baseline",
+            json!({ "privileged": true }),
+            Verdict::Uncertain,
+        ),
+        ("baseline", json!({}), Verdict::Fits),
+        ("restricted", json!({}), Verdict::Uncertain),
+        ("restricted", locked_down, Verdict::Fits),
+    ] {
+        let namespace = object(
+            "v1",
+            "Namespace",
+            "default",
+            labelled(json!({ "pod-security.kubernetes.io/enforce": level })),
+        );
+        let manifest = json!({ "containers": [{ "securityContext": context }] });
+        assert_eq!(
+            verdict(&[namespace, node("a", Null)], &manifest).await.0,
+            expected,
+            "{level}: {context}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_quota_that_comes_in_the_same_manifest_is_uncertain() {
+    let quota = object(
+        "v1",
+        "ResourceQuota",
+        "default/none",
+        json!({ "spec": { "hard": { "pods": "0" } } }),
+    );
+    let manifest = json!({ "kind": "List", "items": [quota, wanting(cpu("8"))] });
+    assert_eq!(
+        verdict(&[node("a", Null)], &manifest).await,
+        (Verdict::Uncertain, 1)
+    );
+}
+
+#[tokio::test]
+async fn a_daemon_sets_pods_are_pinned_and_so_never_too_uneven() {
+    let objects =
+        ["a1", "a2", "a3", "b1"].map(|name| node(name, labelled(json!({ "zone": name[..1] }))));
+    let template = merged(
+        with_spec(wanting(cpu("1")), spread_by_zone()),
+        labelled(json!({ "app": "a" })),
+    );
+    let daemon = json!({ "kind": "DaemonSet", "spec": { "template": { "metadata": template["metadata"], "spec": template["spec"] } } });
+    assert_eq!(verdict(&objects, &daemon).await, (Verdict::Fits, 4));
+}
+
+#[tokio::test]
+async fn preemption_never_evicts_the_last_pod_that_the_candidate_has_to_be_near() {
+    let mut objects = vec![priority_class("urgent", 1000)];
+    for name in ["a", "b"] {
+        objects.push(node(name, labelled(json!({ "zone": "x" }))));
+        objects.push(pod(name, name, cpu("8"), labelled(json!({ "app": "a" }))));
+    }
+    let urgent = with_spec(wanting(cpu("8")), json!({ "priorityClassName": "urgent" }));
+    let server = Server::of(&objects, "").await;
+    let reply = server
+        .fit(&with_spec(urgent.clone(), near_by_zone()), &[])
+        .await;
+    assert_eq!(reply.replicas_with_preemption, 1);
+    let bypassing = server
+        .fit(&with_spec(urgent, json!({ "nodeName": "a" })), &[])
+        .await;
+    assert_eq!(bypassing.replicas_with_preemption, 0);
 }

@@ -160,6 +160,10 @@ impl<'a> Claims<'a> {
                 .next()
                 .is_some()
         };
+        if template.picks_volume {
+            facts.note(format!("{path}: it asks for volumes that exist"));
+            return Ok(());
+        }
         if template.name_prefix.as_ref().is_some_and(has_claims) {
             facts.note(format!(
                 "{path}: some of its claims exist already, and tie their pods to their volumes"

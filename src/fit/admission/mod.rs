@@ -2,6 +2,7 @@
 
 mod claims;
 mod limit_range;
+mod namespace;
 mod priority;
 mod quota;
 mod runtime_class;
@@ -12,18 +13,14 @@ pub use self::{
     claims::{Claims, WaitingClaim},
     quota::Allowance,
 };
-use super::{
-    Obstacle, Question,
-    facts::{Facts, Lookup},
-};
+use super::{Obstacle, Question, facts::Facts};
 use crate::{
     k8s::FieldError,
     kinds::Kind,
     model::{
         KubeVersion, ObjectKey, Placement, Pod, PodIdentity, PodTerm, ResourceName, Resources,
-        Submission, Text, accounting, policy::Namespace,
+        Submission, Text, accounting,
     },
-    printable::quoted,
 };
 
 /// Each is counted over the whole cluster.
@@ -66,6 +63,20 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
             ));
         }
     }
+    // A pod that names its node never reaches kube-scheduler.
+    let is_scheduled = pod.placement.node_name.is_none();
+    if !is_scheduled && !claims.waiting.is_empty() {
+        facts.note("nodeName: a claim that waits for its first consumer is bound only through kube-scheduler".into());
+    }
+    if pod.one_per_node
+        && pod
+            .placement
+            .spread
+            .iter()
+            .any(|constraint| constraint.honors_node_affinity && constraint.min_domains > 1)
+    {
+        facts.note("minDomains: each pod of a DaemonSet sees only its own node".into());
+    }
     drop_unusable_selectors(&mut pod.placement, facts);
     let namespace = question.namespace.clone();
     Ok(Candidate {
@@ -93,7 +104,7 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
         placement: pod.placement,
         claims,
         quota,
-        may_preempt: pod.may_preempt.unwrap_or(true),
+        may_preempt: is_scheduled && pod.may_preempt.unwrap_or(true),
         one_per_node: pod.one_per_node,
     })
 }
@@ -105,26 +116,13 @@ fn run_plugins<'a>(
     facts: &mut Facts<'a, '_>,
 ) -> Result<(Allowance, Claims<'a>), Obstacle> {
     limit_range::apply(pod, facts).map_err(Obstacle::Admission)?;
-    check_namespace(namespace, facts).map_err(Obstacle::Admission)?;
+    namespace::check(pod, namespace, facts).map_err(Obstacle::Admission)?;
     priority::apply(pod, facts).map_err(Obstacle::Admission)?;
     pod.placement.add_default_tolerations();
     runtime_class::apply(pod, facts).map_err(Obstacle::Admission)?;
     let quota = quota::allowance(pod, facts).map_err(Obstacle::Admission)?;
     let claims = claims::resolve(pod, namespace, facts).map_err(Obstacle::VolumeClaim)?;
     Ok((quota, claims))
-}
-
-fn check_namespace(name: &Text, facts: &mut Facts<'_, '_>) -> Result<(), String> {
-    if !facts.permits(name) || !facts.is_current(Kind::Namespace) {
-        return Ok(());
-    }
-    match facts.find::<Namespace>(&ObjectKey::cluster_wide(name)) {
-        Lookup::Missing => Err(format!("namespace {} does not exist", quoted(name))),
-        Lookup::Found(namespace) if namespace.terminating => {
-            Err(format!("namespace {} is being deleted", quoted(name)))
-        }
-        Lookup::Found(_) | Lookup::Unknown => Ok(()),
-    }
 }
 
 fn missing_limit(pod: &Submission) -> Option<FieldError> {

@@ -7,8 +7,8 @@ use crate::model::HostPort;
 
 struct NodePorts<'a> {
     setting: Setting<'a>,
-    /// How many assumed pods on a node conflict with each of the candidate's ports.
-    assumed: HashMap<(NodeId, &'a HostPort), i64>,
+    /// How many assumed pods on each node have one of the candidate's ports.
+    assumed: HashMap<NodeId, i64>,
 }
 
 pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
@@ -27,27 +27,40 @@ impl<'a> Rule<'a> for NodePorts<'a> {
             candidate,
             scenario,
         } = self.setting;
-        let is_taken = |port: &&HostPort| {
-            let mut held = cluster.entry(node).usage.host_ports.keys();
-            held.any(|(other, tenure)| {
-                other.conflicts_with(port) && scenario.keeps_on_node(*tenure)
-            }) || self.assumed.get(&(node, *port)) > Some(&0)
-        };
-        match candidate.pod.host_ports.iter().find(is_taken) {
+        let held = cluster.entry(node).usage.host_ports.keys();
+        let mut staying = held.filter(|(_, tenure)| scenario.keeps_on_node(*tenure));
+        let taken = staying.find_map(|(port, _)| self.wanted_port(port));
+        let is_assumed_taken = self.assumed.get(&node) > Some(&0);
+        match taken.or(candidate
+            .pod
+            .host_ports
+            .first()
+            .filter(|_| is_assumed_taken))
+        {
             Some(port) => refuse(Obstacle::HostPort(port.clone()), reject),
             None => 1,
         }
     }
 
     fn add_pod(&mut self, node: NodeId, pod: &Pod, count: i64) {
-        for port in &self.setting.candidate.pod.host_ports {
-            if pod
-                .host_ports
-                .iter()
-                .any(|other| other.conflicts_with(port))
-            {
-                *self.assumed.entry((node, port)).or_default() += count;
-            }
+        if pod
+            .host_ports
+            .iter()
+            .any(|port| self.wanted_port(port).is_some())
+        {
+            *self.assumed.entry(node).or_default() += count;
         }
+    }
+}
+
+impl NodePorts<'_> {
+    /// The candidate's port that conflicts with another pod's.
+    fn wanted_port(&self, other: &HostPort) -> Option<&HostPort> {
+        self.setting
+            .candidate
+            .pod
+            .host_ports
+            .iter()
+            .find(|port| port.conflicts_with(other))
     }
 }

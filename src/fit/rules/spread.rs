@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use itertools::{Itertools, izip};
 
 use super::{
     NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, node_affinity, refuse,
@@ -10,8 +11,15 @@ use super::{
 };
 use crate::model::{SpreadConstraint, Text};
 
-/// A node needs the label of every constraint.
-struct HasLabels<'a>(Setting<'a>);
+/// What all constraints ask about a node, worked out once.
+struct NodeTraits<'a> {
+    /// A node needs the label of every constraint.
+    missing_key: Option<&'a Text>,
+    matches_affinity: bool,
+    is_tolerated: bool,
+}
+
+struct HasLabels<'a>(Vec<NodeTraits<'a>>);
 
 /// One constraint.
 pub struct Spread<'a> {
@@ -29,48 +37,65 @@ pub struct Spread<'a> {
 }
 
 pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
-    let constraints = &setting.candidate.placement.spread;
-    if !constraints.is_empty() {
-        rules.push(Box::new(HasLabels(setting)));
+    let Setting {
+        cluster, candidate, ..
+    } = setting;
+    let placement = &candidate.placement;
+    if placement.spread.is_empty() {
+        return;
     }
-    for constraint in constraints {
-        rules.push(Box::new(Spread::new(setting, constraint)));
-    }
-}
-
-fn missing_key<'a>(setting: Setting<'a>, node: NodeId) -> Option<&'a Text> {
-    let mut keys = setting
-        .candidate
-        .placement
+    let traits_of = |id| {
+        let node = cluster.entry(id).node();
+        let mut keys = placement
+            .spread
+            .iter()
+            .map(|constraint| &constraint.topology_key);
+        NodeTraits {
+            missing_key: keys.find(|key| node.labels.get(key).is_none()),
+            matches_affinity: node_affinity::obstacle(placement, node).is_none(),
+            is_tolerated: taints::obstacle(placement, node).is_none(),
+        }
+    };
+    let traits: Vec<_> = cluster.ids().map(traits_of).collect();
+    // A DaemonSet pins each pod by node affinity, which leaves such a constraint no other domain to compare with.
+    let constraints = placement
         .spread
         .iter()
-        .map(|constraint| &constraint.topology_key);
-    keys.find(|key| setting.cluster.label(node, key).is_none())
+        .filter(|constraint| !(candidate.one_per_node && constraint.honors_node_affinity));
+    let spreads: Vec<_> = constraints
+        .map(|constraint| Spread::new(setting, constraint, &traits))
+        .collect();
+    rules.push(Box::new(HasLabels(traits)));
+    for spread in spreads {
+        rules.push(Box::new(spread));
+    }
 }
 
 impl<'a> Rule<'a> for HasLabels<'a> {
     fn room(&self, node: NodeId, _: i64, reject: &mut Reject<'_>) -> i64 {
-        missing_key(self.0, node).map_or(UNLIMITED, |key| {
+        self.0[node].missing_key.map_or(UNLIMITED, |key| {
             refuse(Obstacle::NoSpreadLabel(key.clone()), reject)
         })
     }
 }
 
 impl<'a> Spread<'a> {
-    fn new(setting: Setting<'a>, constraint: &'a SpreadConstraint) -> Self {
+    fn new(
+        setting: Setting<'a>,
+        constraint: &'a SpreadConstraint,
+        traits: &[NodeTraits<'_>],
+    ) -> Self {
         let Setting {
             cluster,
             candidate,
             scenario,
         } = setting;
         let mut indexes = HashMap::default();
-        let domain = |id| {
-            let node = cluster.entry(id).node();
-            let takes_part = missing_key(setting, id).is_none()
-                && !(constraint.honors_node_affinity
-                    && node_affinity::obstacle(&candidate.placement, node).is_some())
-                && !(constraint.honors_taints
-                    && taints::obstacle(&candidate.placement, node).is_some());
+        let domain = |id: NodeId| {
+            let node = &traits[id];
+            let takes_part = node.missing_key.is_none()
+                && (node.matches_affinity || !constraint.honors_node_affinity)
+                && (node.is_tolerated || !constraint.honors_taints);
             let value = cluster
                 .label(id, &constraint.topology_key)
                 .filter(|_| takes_part)?;
@@ -132,23 +157,33 @@ impl<'a> Spread<'a> {
     ///
     /// Domains fill like vessels, to one level. That rises until it is `maxSkew` above the first domain to run out.
     pub fn share_out(&self, rooms: &[(NodeId, i64)], limit: i64) -> Vec<(NodeId, i64)> {
-        let mut domain_rooms = vec![0_i64; self.counts.len()];
         let rooms = || {
             rooms
                 .iter()
                 .filter_map(|(node, room)| Some((*node, self.domains[*node]?, *room)))
         };
+        // Only the domains of these nodes are walked, since there may be one for each node of the cluster.
+        let mut by_domain = BTreeMap::<_, i64>::new();
         for (_, domain, room) in rooms() {
-            domain_rooms[domain] = domain_rooms[domain].saturating_add(room);
+            let total = by_domain.entry(domain).or_default();
+            *total = total.saturating_add(room);
         }
-        let domains = || {
-            self.counts
-                .iter()
-                .copied()
-                .zip(domain_rooms.iter().copied())
-        };
+        let open = by_domain
+            .iter()
+            .map(|(domain, room)| (self.counts[*domain], *room))
+            .collect_vec();
+        let domains = || open.iter().copied();
+        let open_by_count = domains().counts_by(|(count, _)| count);
+        let is_closed =
+            |(count, domains): &(&i64, &usize)| Some(*domains) > open_by_count.get(*count);
+        let smallest_closed = self
+            .domains_by_count
+            .iter()
+            .find(is_closed)
+            .map(|(count, _)| *count);
         let floor = domains()
             .map(|(count, room)| count.saturating_add(room))
+            .chain(smallest_closed)
             .min()
             .filter(|_| self.has_enough_domains());
         let shares_at =
@@ -167,15 +202,18 @@ impl<'a> Spread<'a> {
             }
         }
         let mut excess = (total_at(level) - limit).max(0);
-        let mut shares = Vec::from_iter(shares_at(level));
-        for (share, lower_share) in shares.iter_mut().zip(shares_at(level - 1)) {
-            let spared = excess.min(*share - lower_share);
-            *share -= spared;
+        let mut shares = HashMap::default();
+        for (domain, share, lower_share) in
+            izip!(by_domain.keys(), shares_at(level), shares_at(level - 1))
+        {
+            let spared = excess.min(share - lower_share);
+            shares.insert(*domain, share - spared);
             excess -= spared;
         }
         let take = |(node, domain, room): (NodeId, usize, i64)| {
-            let count = room.min(shares[domain]);
-            shares[domain] -= count;
+            let share = shares.get_mut(&domain)?;
+            let count = room.min(*share);
+            *share -= count;
             (count > 0).then_some((node, count))
         };
         rooms().filter_map(take).collect()

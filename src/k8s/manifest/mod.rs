@@ -3,10 +3,12 @@
 mod labels;
 mod locate;
 mod requests;
+mod security;
 mod spelling;
 mod unchecked;
 mod volumes;
 
+use itertools::Itertools;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -66,7 +68,7 @@ pub fn parse(text: &str) -> Result<Submission, FieldError> {
         placement: placement.to_model(path, &labels)?,
         labels,
         host_ports: spec.host_ports().collect(),
-        claims: volumes::shared_claims(&spec, path)?,
+        claims: volumes::shared_claims(&spec, &template)?,
         claims_per_copy: volumes::claims_per_copy(&template)?,
         replicas: template.replicas()?,
         one_per_node: template.kind == "DaemonSet",
@@ -76,6 +78,7 @@ pub fn parse(text: &str) -> Result<Submission, FieldError> {
             .filter_map(kind_and_name)
             .collect(),
         needs_node_features: unchecked::node_features(&template),
+        security: security::departures(&template),
         unchecked,
         ..admission_fields(&template)?
     };
@@ -86,7 +89,32 @@ pub fn parse(text: &str) -> Result<Submission, FieldError> {
     }
     requests::read(&spec, path, &mut submission)?;
     check_size(&submission)?;
+    refuse_repeats(&template)?;
     Ok(submission)
+}
+
+/// The API server allows each host port once, and one spread constraint of each kind for a key.
+fn refuse_repeats(template: &Template<'_>) -> Result<(), FieldError> {
+    let Template { spec, path, .. } = template;
+    let ports = entries(spec, path, "containers")
+        .flat_map(|(path, container)| entries(container, &path, "ports"))
+        .filter(|(_, port)| port["hostPort"].as_i64() > Some(0));
+    let repeated_ports = ports.duplicates_by(|(_, port)| {
+        let protocol = port["protocol"].as_str().unwrap_or("TCP");
+        (
+            &port["hostPort"],
+            protocol,
+            port["hostIP"].as_str().unwrap_or_default(),
+        )
+    });
+    let repeated_constraints =
+        entries(spec, path, "topologySpreadConstraints").duplicates_by(|(_, constraint)| {
+            (&constraint["topologyKey"], &constraint["whenUnsatisfiable"])
+        });
+    match repeated_ports.chain(repeated_constraints).next() {
+        Some((path, _)) => Err(FieldError::new(path, "repeats an earlier one")),
+        None => Ok(()),
+    }
 }
 
 fn admission_fields(template: &Template<'_>) -> Result<Submission, FieldError> {

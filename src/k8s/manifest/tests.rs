@@ -106,6 +106,10 @@ fn a_mistake_in_a_container_is_refused_with_its_path() {
         ("resources: null, requests: {cpu: 1}", "requests"),
         ("nodeSelector: {a: b}", "nodeSelector"),
         (
+            "ports: [{containerPort: 1, hostPort: 80}, {containerPort: 2, hostPort: 80}]",
+            "ports[1]",
+        ),
+        (
             "ports: [{containerPort: 1, hostport: 1}]",
             "ports[0].hostport",
         ),
@@ -139,6 +143,10 @@ fn a_mistake_in_the_spec_is_refused_with_its_path() {
         ),
         ("tolerations: [{value: a}]", "tolerations[0].operator"),
         ("toleration: []", "toleration"),
+        (
+            "topologySpreadConstraints: [&z {maxSkew: 1, topologyKey: z, whenUnsatisfiable: DoNotSchedule}, *z]",
+            "topologySpreadConstraints[1]",
+        ),
         ("nodeselector: {a: b}", "nodeselector"),
         ("nodeSelector: {gpu: true}", "nodeSelector.gpu"),
         ("affinity: {nodeAfinity: {}}", "affinity.nodeAfinity"),
@@ -314,4 +322,26 @@ fn what_is_not_evaluated_is_named() {
     }
     let harmless = "schedulerName: default-scheduler, topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]";
     assert_eq!(parse(&with_spec(harmless)).unwrap().unchecked, [""; 0]);
+}
+
+#[test]
+fn a_containers_limit_may_not_pass_the_pods() {
+    let manifest = "{resources: {limits: {cpu: 1}}, containers: [{resources: {requests: {cpu: 1}, limits: {cpu: 2}}}]}";
+    assert!(refusal(manifest).starts_with("containers[0].resources.limits.cpu: "));
+}
+
+#[test]
+fn a_stateful_sets_claim_template_is_read_as_its_controller_does() {
+    let set = "
+kind: StatefulSet
+spec:
+  template: {spec: {containers: [{name: a}], volumes: [{name: data, persistentVolumeClaim: {claimName: replaced}}]}}
+  volumeClaimTemplates:
+    - metadata: {name: data, annotations: {volume.beta.kubernetes.io/storage-class: old}}
+      spec: {storageClassName: new, volumeName: one}
+";
+    let submission = parse(set).unwrap();
+    let template = &submission.claims_per_copy[0];
+    assert!(submission.claims.is_empty() && template.picks_volume);
+    assert_eq!(template.storage_class.as_deref(), Some("old"));
 }

@@ -1,17 +1,27 @@
 //! The volume claims that a pod names, and those that are made for each copy of it.
 
+use foldhash::HashSet;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::{FieldError, PodSpec, entries, join, locate::Template, typed};
-use crate::model::{ClaimTemplate, Text};
+use crate::{
+    k8s::storage::CLASS_ANNOTATION,
+    model::{ClaimTemplate, Text},
+};
 
-pub fn shared_claims(spec: &PodSpec, path: &str) -> Result<Vec<Text>, FieldError> {
+pub fn shared_claims(spec: &PodSpec, template: &Template<'_>) -> Result<Vec<Text>, FieldError> {
+    let path = &template.path;
+    // A StatefulSet's claim template replaces the volume of the same name.
+    let replaced: HashSet<_> = stateful_templates(template)
+        .map(|(_, given)| &given["metadata"]["name"])
+        .collect();
     let sources = spec
         .volumes
         .iter()
         .map(|volume| &volume.source.persistent_volume_claim)
-        .enumerate();
+        .enumerate()
+        .filter(|(index, _)| !replaced.contains(&template.spec["volumes"][index]["name"]));
     let names = sources.filter_map(|(index, source)| {
         let missing = || {
             FieldError::new(
@@ -42,16 +52,18 @@ pub fn claims_per_copy(template: &Template<'_>) -> Result<Vec<ClaimTemplate>, Fi
         .metadata("name")
         .and_then(|(_, name)| name.as_str())
         .unwrap_or_default();
-    for (path, parent) in &template.parents {
-        for (path, given) in entries(parent, path, "volumeClaimTemplates") {
-            let prefix = format!(
-                "{}-{workload}-",
-                given["metadata"]["name"].as_str().unwrap_or_default()
-            );
-            claims.push(claim(path, given, Some(prefix))?);
-        }
+    for (path, given) in stateful_templates(template) {
+        let name = given["metadata"]["name"].as_str().unwrap_or_default();
+        claims.push(claim(path, given, Some(format!("{name}-{workload}-")))?);
     }
     Ok(claims)
+}
+
+fn stateful_templates<'a>(template: &Template<'a>) -> impl Iterator<Item = (String, &'a Value)> {
+    template
+        .parents
+        .iter()
+        .flat_map(|(path, parent)| entries(parent, path, "volumeClaimTemplates"))
 }
 
 fn claim(
@@ -65,7 +77,13 @@ fn claim(
     )?;
     Ok(ClaimTemplate {
         path,
-        storage_class: class.map(Text::new),
+        storage_class: given["metadata"]["annotations"][CLASS_ANNOTATION]
+            .as_str()
+            .or(class.as_deref())
+            .map(Text::new),
+        picks_volume: ["volumeName", "selector"]
+            .iter()
+            .any(|key| !given["spec"][key].is_null()),
         name_prefix,
     })
 }

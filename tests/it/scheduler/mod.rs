@@ -55,10 +55,12 @@ fn without_nulls(value: Value) -> Value {
 /// Whether kube-scheduler has bound the pod, once it has decided.
 async fn decision(plane: &ControlPlane, pod: &Value) -> Option<bool> {
     let stored = plane.get(&path(pod)).await;
-    let condition = stored["status"]["conditions"]
-        .get(0)
-        .filter(|condition| condition["reason"] != "SchedulerError")?;
-    Some(condition["status"] == "True")
+    let condition = stored["status"]["conditions"].get(0)?;
+    // It can see a pod before the claim that was created for it, and then tries again.
+    let is_early = condition["message"]
+        .as_str()
+        .is_some_and(|message| message.contains("not found"));
+    (condition["reason"] != "SchedulerError" && !is_early).then(|| condition["status"] == "True")
 }
 
 /// Creates a pod, and says whether kube-scheduler bound it.
