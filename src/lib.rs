@@ -22,6 +22,7 @@ pub mod client;
 mod apiserver;
 mod cli;
 mod context;
+mod device_selector;
 mod fit;
 mod grpc;
 mod k8s;
@@ -43,10 +44,15 @@ pub mod internal {
     pub use crate::{
         cli::main,
         context::{Origin, Writer},
+        device_selector::compile as compile_device_selector,
         grpc::page::QueryId,
         k8s::{Conversion, Encoding, manifest::parse as parse_manifest},
         kinds::{Kind, decode},
-        model::{Quantity, Rules, Selector, selector::Target},
+        model::{
+            Quantity, Rules, Selector,
+            devices::{Attribute, Description},
+            selector::Target,
+        },
         source::{
             cluster::framing::{JsonListDecoder, JsonWatchDecoder, ListDecoder, WatchDecoder},
             demo::{Demo, Shape},

@@ -10,10 +10,11 @@ use crate::{
     Plan,
     load::{Call, Peer},
     report::{Figure, Report, Target, median},
+    rich::GPU_DRIVER,
     serving::ROUNDS,
     support::{
         control_plane::ControlPlane,
-        objects::{merged, object, path},
+        objects::{RESOURCE_API, asking_for, merged, object, path},
         until,
     },
 };
@@ -28,7 +29,7 @@ struct Case {
     factor: f64,
 }
 
-fn cases() -> [Case; 3] {
+fn cases() -> [Case; 4] {
     let queue = json!({ "matchLabels": { "queue": "q3" } });
     let term = json!({ "labelSelector": queue, "topologyKey": "kubernetes.io/hostname" });
     let constraint = json!({ "labelSelector": queue, "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
@@ -48,7 +49,19 @@ fn cases() -> [Case; 3] {
             spec: json!({ "topologySpreadConstraints": [constraint] }),
             factor: 50.0,
         },
+        Case {
+            name: "a claim for 2 GPUs",
+            spec: json!({
+                "resourceClaims": [{ "name": "gpus", "resourceClaimTemplateName": "two-gpus" }],
+                "tolerations": [{ "key": "nvidia.com/gpu", "operator": "Exists" }],
+            }),
+            factor: 50.0,
+        },
     ]
+}
+
+fn two_gpus() -> Value {
+    json!({ "spec": asking_for(GPU_DRIVER, json!({ "count": 2 })) })
 }
 
 impl Case {
@@ -70,20 +83,53 @@ impl Case {
 
 /// kube-scheduler's mean time to filter all nodes for a pod of each case. It leaves the cluster as it was.
 pub async fn time_scheduler(plane: &ControlPlane, scheduler: &kube::Client) -> Vec<Duration> {
+    let template = json!({ "spec": two_gpus() });
+    plane
+        .create(&object(
+            RESOURCE_API,
+            "ResourceClaimTemplate",
+            "team-3/two-gpus",
+            template,
+        ))
+        .await;
     let mut times = Vec::new();
     for case in cases() {
         let before = time_spent_filtering(scheduler).await;
         for pod in (0..PODS_TIMED).map(|variant| case.pod(variant)) {
-            plane.create(&pod).await;
-            until("a binding", async || {
-                !plane.get(&path(&pod)).await["spec"]["nodeName"].is_null()
-            })
-            .await;
-            plane.delete(&path(&pod)).await;
+            bind_and_remove(plane, pod).await;
         }
         times.push((time_spent_filtering(scheduler).await - before) / PODS_TIMED);
     }
     times
+}
+
+/// No controller runs, so this also makes the pod's claim from its template, and releases it.
+async fn bind_and_remove(plane: &ControlPlane, mut pod: Value) {
+    let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+    let claim = pod["spec"].get_mut("resourceClaims").map(|claims| {
+        *claims = json!([{ "name": "gpus", "resourceClaimName": name }]);
+        object(
+            RESOURCE_API,
+            "ResourceClaim",
+            &format!("team-3/{name}"),
+            two_gpus(),
+        )
+    });
+    if let Some(claim) = &claim {
+        plane.create(claim).await;
+    }
+    plane.create(&pod).await;
+    until("a binding", async || {
+        !plane.get(&path(&pod)).await["spec"]["nodeName"].is_null()
+    })
+    .await;
+    plane.delete(&path(&pod)).await;
+    if let Some(claim) = &claim {
+        plane
+            .patch(&path(claim), json!({ "metadata": { "finalizers": null } }))
+            .await;
+        plane.delete(&path(claim)).await;
+    }
 }
 
 async fn time_spent_filtering(scheduler: &kube::Client) -> Duration {

@@ -3,13 +3,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::objects::{merged, object};
+use crate::support::objects::{RESOURCE_API, merged, object};
 
 const GPU: &str = "nvidia.com/gpu";
-const GPU_DRIVER: &str = "gpu.nvidia.com";
+pub const GPU_DRIVER: &str = "gpu.nvidia.com";
 const DISK_DRIVER: &str = "ebs.csi.aws.com";
 const REGION: &str = "topology.kubernetes.io/region";
-const RESOURCE_API: &str = "resource.k8s.io/v1";
 const STORAGE_API: &str = "storage.k8s.io/v1";
 
 /// Where a pod is in the cluster.

@@ -18,6 +18,9 @@ rules:
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   - {apiGroups: [gems.kubegems.io], resources: [tenantresourcequotas], verbs: [list, watch]}
   # These two are for --auth token.
   - apiGroups: [authentication.k8s.io]

@@ -31,6 +31,7 @@ fn describe_bad_flag(status: &Status) -> Option<String> {
         "filter.annotation_selector" => "--annotation-selector",
         "order_by" => "--sort-by",
         "topology_key" => "--by",
+        "pod.devices" => "--device",
         "namespace" => "--namespace",
         // These are arguments, and have no flag.
         "add_taints" | "remove_taints" => return Some(violation.description),

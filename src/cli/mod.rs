@@ -56,7 +56,7 @@ enum Command {
     /// Show counts and totals for one cluster or several
     Stats(stats::Args),
     /// Check whether a pod fits. Exits with 0 if it does, 1 if not, 2 on an error, and 3 if uncertain
-    Fit(fit::Args),
+    Fit(Box<fit::Args>),
     /// Print a line for each change
     Watch(watch::Args),
     /// Show groups and their nodes live, on the full screen

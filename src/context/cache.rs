@@ -4,7 +4,9 @@ use std::{mem, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{ClassifiedNode, NodeEntry, Objects, Snapshot, Usage};
+use super::{
+    ClassifiedNode, NodeEntry, Objects, Snapshot, Usage, devices::DeviceIndex, entry::NodeDevices,
+};
 use crate::{
     kinds::{ByKind, Kind, Object, OptionalObject},
     model::{KubeVersion, Node, ObjectKey, Phase, Pod, Rules, Sign, Text},
@@ -18,6 +20,7 @@ pub struct Cache {
     changed: bool,
     by_node_name: HashMap<Text, NodeState>,
     dirty: Vec<Text>,
+    devices: DeviceIndex,
     /// Lists that are still arriving. Nothing in them is served until they finish.
     staged_nodes: Vec<Arc<Node>>,
     staged_pods: Vec<Arc<Pod>>,
@@ -32,6 +35,7 @@ struct NodeState {
     node: Option<Arc<ClassifiedNode>>,
     pods: Arc<Vec<Arc<Pod>>>,
     usage: Arc<Usage>,
+    devices: Option<Arc<NodeDevices>>,
     is_dirty: bool,
 }
 
@@ -55,6 +59,7 @@ impl Cache {
             changed: false,
             by_node_name: HashMap::default(),
             dirty: Vec::new(),
+            devices: DeviceIndex::default(),
             staged_nodes: Vec::new(),
             staged_pods: Vec::new(),
             staged_optional: Default::default(),
@@ -67,14 +72,24 @@ impl Cache {
             Object::Node(node) => self.apply_node(node),
             Object::Pod(pod) => self.apply_pod(pod),
             Object::Optional(object) if self.draft.objects.holds(&object) => {}
-            Object::Optional(object) => self.objects_mut().insert(*object),
+            Object::Optional(object) => {
+                self.forget_stored(&object);
+                object
+                    .content
+                    .iter()
+                    .for_each(|content| self.devices.note(Sign::Plus, &object.key, content));
+                self.objects_mut().insert(*object);
+            }
         }
     }
 
     pub fn delete(&mut self, object: &Object) {
         match object {
             Object::Node(node) => self.delete_node(&node.name),
-            Object::Optional(object) => self.objects_mut().remove(object),
+            Object::Optional(object) => {
+                self.forget_stored(object);
+                self.objects_mut().remove(object);
+            }
             Object::Pod(pod) => {
                 // Another uid means that the stored pod has already replaced the deleted one.
                 if self
@@ -120,7 +135,10 @@ impl Cache {
         match kind {
             Kind::Node => self.replace_nodes(),
             Kind::Pod => self.replace_pods(nameless),
-            optional => return self.replace_optional(optional, nameless),
+            optional => {
+                let listed = mem::take(&mut self.staged_optional[optional as usize]);
+                return self.replace_optional(optional, Some(listed), nameless);
+            }
         }
         let before = mem::replace(&mut self.nameless[kind as usize], nameless);
         self.draft.unreadable_objects += nameless as i64 - before as i64;
@@ -128,7 +146,10 @@ impl Cache {
     }
 
     pub fn set_version(&mut self, version: KubeVersion) {
-        self.changed |= mem::replace(&mut self.draft.version, version) != version;
+        if mem::replace(&mut self.draft.version, version) != version {
+            self.changed = true;
+            self.devices.mark_all_dirty();
+        }
     }
 
     /// Drops every object of the kind.
@@ -137,14 +158,21 @@ impl Cache {
         self.finish_list(kind, 0);
     }
 
+    /// Drops every object of an optional kind, though the cluster may have some.
+    pub fn forget(&mut self, kind: Kind) {
+        self.replace_optional(kind, None, 0);
+    }
+
     /// A new revision if anything served has changed, and otherwise the last one.
     pub fn publish(&mut self) -> Arc<Snapshot> {
-        if mem::take(&mut self.changed) {
+        if self.changed {
             self.draft.revision += 1;
+            self.refresh_devices();
             mem::take(&mut self.dirty)
                 .into_iter()
                 .for_each(|name| self.refresh(name));
             self.published = Arc::new(self.draft.clone());
+            self.changed = false;
         }
         self.published.clone()
     }
@@ -178,6 +206,7 @@ impl Cache {
         if self.node(&node.name) != Some(&node) {
             let classified = ClassifiedNode::new(node.clone(), &self.rules);
             self.state_mut(&node.name).node = Some(classified);
+            self.devices.mark_node_dirty(&node.name);
         }
     }
 
@@ -219,9 +248,47 @@ impl Cache {
         }
     }
 
-    fn replace_optional(&mut self, kind: Kind, nameless: usize) {
-        let listed = mem::take(&mut self.staged_optional[kind as usize]);
-        self.changed |= Arc::make_mut(&mut self.draft.objects).replace(kind, listed, nameless);
+    fn forget_stored(&mut self, object: &OptionalObject) {
+        if let Some(content) = self.draft.objects.content(object.kind, &object.key) {
+            self.devices.note(Sign::Minus, &object.key, content);
+        }
+    }
+
+    fn replace_optional(
+        &mut self,
+        kind: Kind,
+        listed: Option<Vec<OptionalObject>>,
+        nameless: usize,
+    ) {
+        let before = self.draft.objects.clone();
+        if Arc::make_mut(&mut self.draft.objects).replace(kind, listed, nameless) {
+            self.changed = true;
+            for (sign, objects) in [(Sign::Minus, &before), (Sign::Plus, &self.draft.objects)] {
+                objects
+                    .contents(kind)
+                    .for_each(|(key, content)| self.devices.note(sign, key, content));
+            }
+        }
+    }
+
+    fn refresh_devices(&mut self) {
+        let Snapshot {
+            devices,
+            objects,
+            version,
+            totals,
+            ..
+        } = &mut self.draft;
+        totals.add_shared_devices(Sign::Minus, &devices.shared_counts);
+        let nodes = self.devices.refresh(devices, objects, *version);
+        totals.add_shared_devices(Sign::Plus, &devices.shared_counts);
+        for name in nodes {
+            let pools = self.devices.pools_of(&name);
+            let node = self.node(&name).filter(|_| !pools.is_empty());
+            let devices = node
+                .map(|node| Arc::new(NodeDevices::new(node, pools, &self.draft.devices.classes)));
+            self.state_mut(&name).devices = devices;
+        }
     }
 
     fn replace_nodes(&mut self) {
@@ -262,17 +329,22 @@ impl Cache {
         };
         state.is_dirty = false;
         self.draft.pods.set_on_node(&name, &state.pods);
-        let new = state
-            .node
-            .clone()
-            .map(|node| Arc::new(NodeEntry::new(node, state.usage.clone())));
+        let new = state.node.clone().map(|node| {
+            Arc::new(NodeEntry::new(
+                node,
+                state.usage.clone(),
+                state.devices.clone(),
+            ))
+        });
         if new.is_none() && state.pods.is_empty() {
             self.by_node_name.remove(&name);
         }
         let old = self.draft.nodes.get(&name).cloned();
         let unchanged = match (&old, &new) {
             (Some(old), Some(new)) => {
-                Arc::ptr_eq(&old.classified, &new.classified) && old.usage == new.usage
+                Arc::ptr_eq(&old.classified, &new.classified)
+                    && old.usage == new.usage
+                    && old.has_same_devices(new)
             }
             (old, new) => old.is_none() && new.is_none(),
         };

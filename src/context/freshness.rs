@@ -8,7 +8,7 @@ use crate::{
     kinds::{ByKind, Kind},
 };
 
-/// Optional kinds are confirmed less often, and so count as current for longer.
+/// Kinds that do not bear on what is free are confirmed less often, and so count as current for longer.
 pub const OPTIONAL_STALE_AFTER: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Freshness {
     pub origin: Origin,
+    /// While the cluster has any, the kinds that decide which are free count towards staleness.
+    pub(super) has_devices: bool,
     by_kind: ByKind<KindFreshness>,
 }
 
@@ -63,11 +65,12 @@ impl Freshness {
     pub(super) fn new(origin: Origin) -> Self {
         Self {
             origin,
+            has_devices: false,
             by_kind: Default::default(),
         }
     }
 
-    /// How far nodes and pods can be trusted at `now`, or why there are none yet.
+    /// How far what is free can be trusted at `now`, or why there are none yet.
     pub fn assess(&self, now: Instant) -> Result<Assessment, String> {
         if let Some(kind) = Kind::REQUIRED
             .into_iter()
@@ -75,8 +78,8 @@ impl Freshness {
         {
             return Err(self.failure().unwrap_or_else(|| self.why_not_synced(kind)));
         }
-        let oldest = Kind::REQUIRED
-            .into_iter()
+        let oldest = self
+            .kinds_in_use()
             .filter_map(|kind| self.of(kind).confirmed)
             .min();
         let (confirmed, age) = match (oldest, self.origin) {
@@ -85,9 +88,11 @@ impl Freshness {
             (None, _) => (SystemTime::now(), Duration::ZERO),
         };
         let too_old = || {
-            Kind::REQUIRED
-                .into_iter()
-                .find_map(|kind| self.too_old(kind, now))
+            self.kinds_in_use()
+                .find_map(|kind| match self.state(kind, now) {
+                    KindState::Syncing => Some(self.why_not_synced(kind)),
+                    _ => self.too_old(kind, now),
+                })
         };
         Ok(Assessment {
             confirmed,
@@ -108,10 +113,9 @@ impl Freshness {
         }
     }
 
-    /// The first required kind that is failing, and why.
+    /// The first kind that bears on what is free and is failing, and why.
     pub fn failure(&self) -> Option<String> {
-        Kind::REQUIRED
-            .into_iter()
+        self.kinds_in_use()
             .find_map(|kind| match &self.of(kind).setback {
                 Some(Setback::Failed(cause)) => {
                     Some(format!("following {}: {cause}", kind.plural()))
@@ -151,6 +155,11 @@ impl Freshness {
         }
     }
 
+    fn kinds_in_use(&self) -> impl Iterator<Item = Kind> {
+        let of_devices = Kind::OF_DEVICES.into_iter().filter(|_| self.has_devices);
+        Kind::REQUIRED.into_iter().chain(of_devices)
+    }
+
     fn of(&self, kind: Kind) -> &KindFreshness {
         &self.by_kind[kind as usize]
     }
@@ -172,7 +181,7 @@ impl Freshness {
 
     fn too_old(&self, kind: Kind, now: Instant) -> Option<String> {
         let age = now.saturating_duration_since(self.of(kind).confirmed?.instant);
-        let limit = if kind.is_required() {
+        let limit = if kind.feeds_free() {
             STALE_AFTER
         } else {
             OPTIONAL_STALE_AFTER

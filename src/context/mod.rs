@@ -4,6 +4,7 @@
 mod attachment;
 mod cache;
 mod change;
+mod devices;
 mod entry;
 mod freshness;
 mod group;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub use attachment::Attachment;
 pub use cache::Cache;
 pub use change::{Change, Moment, Progress};
+pub use devices::{Devices, Pool, PoolDevice};
 pub use entry::{ClassifiedNode, NodeEntry};
 pub use freshness::{Assessment, Freshness, KindState, Origin};
 pub use group::{Group, Member, Membership};

@@ -19,6 +19,7 @@ struct Store {
     unreadable: usize,
     /// How many more had not even a name.
     nameless: usize,
+    is_listed: bool,
 }
 
 impl Objects {
@@ -55,6 +56,20 @@ impl Objects {
         store.unreadable + store.nameless
     }
 
+    /// Whether the store has every object of the kind.
+    pub(super) fn is_whole(&self, kind: Kind) -> bool {
+        self.by_kind[kind as usize].is_listed && self.unreadable(kind) == 0
+    }
+
+    pub(super) fn content(&self, kind: Kind, key: &ObjectKey) -> Option<&Content> {
+        self.by_kind[kind as usize].by_key.get(key)?.as_ref()
+    }
+
+    pub(super) fn contents(&self, kind: Kind) -> impl Iterator<Item = (&ObjectKey, &Content)> {
+        let all = self.by_kind[kind as usize].by_key.iter();
+        all.filter_map(|(key, content)| Some((key, content.as_ref()?)))
+    }
+
     pub(super) fn holds(&self, object: &OptionalObject) -> bool {
         self.by_kind[object.kind as usize].by_key.get(&object.key) == Some(&object.content)
     }
@@ -67,18 +82,22 @@ impl Objects {
         self.by_kind[object.kind as usize].remove(&object.key);
     }
 
-    /// Says whether anything has changed.
+    /// `listed` is `None` if the kind may not be read. Says whether anything has changed.
     pub(super) fn replace(
         &mut self,
         kind: Kind,
-        listed: Vec<OptionalObject>,
+        listed: Option<Vec<OptionalObject>>,
         nameless: usize,
     ) -> bool {
         let mut store = Store {
             nameless,
+            is_listed: listed.is_some(),
             ..Store::default()
         };
-        listed.into_iter().for_each(|object| store.insert(object));
+        listed
+            .into_iter()
+            .flatten()
+            .for_each(|object| store.insert(object));
         let has_changed = self.by_kind[kind as usize] != store;
         self.by_kind[kind as usize] = store;
         has_changed

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Instant};
 use imbl::OrdMap;
 
 use super::{
-    Attachment, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects, Pending,
-    PodIndex, Pods, Totals,
+    Attachment, Devices, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects,
+    Pending, PodIndex, Pods, Totals,
 };
 use crate::{
     kinds::Kind,
@@ -32,6 +32,7 @@ pub struct Snapshot {
     pub pod_index: PodIndex,
     pub pending: Pending,
     pub objects: Arc<Objects>,
+    pub devices: Devices,
     pub version: KubeVersion,
     pub unreadable_objects: i64,
     /// Always empty in the writer's draft, which no reader sees.

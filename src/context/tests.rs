@@ -362,6 +362,7 @@ impl Truth {
             NodeEntry::new(
                 ClassifiedNode::new(Arc::new(node.clone()), &rules()),
                 Arc::new(usage),
+                None,
             )
         };
         self.nodes.values().map(entry).collect()

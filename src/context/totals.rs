@@ -1,6 +1,6 @@
 //! Running sums over nodes.
 
-use super::NodeEntry;
+use super::{NodeEntry, devices::DeviceCounts};
 use crate::model::{Resources, Sign};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -43,14 +43,26 @@ impl Totals {
         } else {
             &mut self.unavailable
         };
-        summary.capacity.add(sign, &node.capacity);
-        summary.allocatable.add(sign, &node.allocatable);
-        summary.requested.add(sign, &usage.requested);
+        summary.capacity.add(sign, entry.capacity());
+        summary.allocatable.add(sign, entry.allocatable());
+        summary.requested.add(sign, entry.requested());
         summary.limits.add(sign, &usage.limits);
         summary.releasing.add(sign, &usage.releasing);
         summary
             .free
             .add_mapped(&entry.free, |amount| sign.of(amount.max(0)));
+    }
+
+    /// For devices that several nodes reach, which are in no node's figures.
+    pub(super) fn add_shared_devices(&mut self, sign: Sign, counts: &DeviceCounts) {
+        let summary = &mut self.available;
+        summary.capacity.add(sign, &counts.capacity);
+        summary.allocatable.add(sign, &counts.allocatable);
+        summary.requested.add(sign, &counts.taken);
+        summary.free.add(sign, &counts.allocatable);
+        summary
+            .free
+            .add_mapped(&counts.taken, |amount| sign.of(-amount));
     }
 
     pub fn all(&self) -> Summary {

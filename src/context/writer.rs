@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{mpsc, watch};
 
 use super::{Cache, Change, Context, Freshness, Origin, Progress, State};
-use crate::{kinds::Kind, model::Rules};
+use crate::{
+    kinds::Kind,
+    model::{Rules, devices::DeviceSlice},
+};
 
 pub struct Writer {
     cache: Cache,
@@ -73,8 +76,12 @@ impl Writer {
     fn note(&mut self, kind: Kind, progress: Progress) {
         match progress {
             Progress::Reached(version) => self.next.reached[kind as usize] = version,
-            Progress::NotInstalled | Progress::Forbidden => {
+            Progress::NotInstalled => {
                 self.cache.clear(kind);
+                self.freshness().note(kind, progress);
+            }
+            Progress::Forbidden => {
+                self.cache.forget(kind);
                 self.freshness().note(kind, progress);
             }
             _ => self.freshness().note(kind, progress),
@@ -87,6 +94,16 @@ impl Writer {
 
     fn publish(&mut self) {
         self.next.snapshot = self.cache.publish();
+        let has_devices = self
+            .next
+            .snapshot
+            .objects
+            .all::<DeviceSlice>()
+            .next()
+            .is_some();
+        if has_devices != self.next.freshness.has_devices {
+            self.freshness().has_devices = has_devices;
+        }
         let old = self.published.send_replace(self.next.clone());
         let new = &self.next;
         let now = Instant::now();

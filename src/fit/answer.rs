@@ -28,8 +28,8 @@ pub struct Answer<'a> {
     /// Commonest first.
     pub rejections: Vec<(Obstacle, Rejected<'a>)>,
     pub unchecked: Vec<String>,
-    /// The wanted copies might have a place that the search did not get to.
-    pub(super) gave_up: bool,
+    /// Why there might be places that the search did not get to.
+    pub(super) gave_up: Option<String>,
     pub(super) waiting_helps: bool,
 }
 
@@ -44,16 +44,28 @@ pub enum Verdict {
 }
 
 impl Answer<'_> {
+    /// For a pod that one obstacle keeps off all nodes.
+    pub(super) fn blocked(
+        obstacle: Obstacle,
+        requests: Resources,
+        replicas_wanted: i64,
+        node_count: usize,
+    ) -> Self {
+        Self {
+            requests,
+            replicas_wanted,
+            rejections: vec![(obstacle, Rejected::without_examples(node_count))],
+            ..Self::default()
+        }
+    }
+
     pub(super) fn conclude(&mut self, unchecked: Vec<String>) {
         self.unchecked = unchecked;
-        if self.gave_up {
-            self.unchecked
-                .push("other placements: the search gave up, so more copies may fit".into());
-        }
+        self.unchecked.extend(self.gave_up.clone());
         let wanted = self.replicas_wanted.max(1);
         self.verdict = if self.replicas >= wanted && self.unchecked.is_empty() {
             Verdict::Fits
-        } else if self.replicas >= wanted || self.gave_up {
+        } else if self.replicas >= wanted || self.gave_up.is_some() {
             Verdict::Uncertain
         } else if self.replicas_with_preemption >= wanted {
             Verdict::FitsByPreemption
@@ -96,9 +108,7 @@ pub(super) struct Rejections<'a>(HashMap<Obstacle, Rejected<'a>>);
 impl<'a> Rejections<'a> {
     pub fn add(&mut self, obstacle: Obstacle, entry: &'a NodeEntry) {
         let nearness = match &obstacle {
-            Obstacle::Insufficient(name) => {
-                (entry.free.get(name), entry.node().allocatable.get(name))
-            }
+            Obstacle::Insufficient(name) => (entry.free.get(name), entry.allocatable().get(name)),
             _ => (0, 0),
         };
         let Rejected {

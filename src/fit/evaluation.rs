@@ -48,6 +48,10 @@ pub fn answer<'a>(
 
     let mut scratch = Scratch::new(cluster, candidate, Scenario::Now);
     let rooms = evaluation.rooms_for_first_copy(&mut scratch, &mut rejections);
+    if let Some(error) = scratch.caveats().error {
+        let requests = (*candidate.pod.requests).clone();
+        return Answer::blocked(error, requests, replicas_wanted, considered.len());
+    }
     let domains = question
         .topology_key
         .as_ref()
@@ -61,6 +65,10 @@ pub fn answer<'a>(
     );
     let if_empty = evaluation.count_if(Scenario::Empty);
 
+    let caveats = scratch.caveats();
+    let gave_up = now
+        .gave_up
+        .then(|| "other placements: the search gave up, so more copies may fit".into());
     let with_entry = |(node, count)| (cluster.entry(node), count);
     let shown = question.max_nodes.min(rooms.len());
     let roomiest = rooms
@@ -73,8 +81,10 @@ pub fn answer<'a>(
         replicas_if_empty: if_empty.count,
         replicas_wanted,
         // kube-scheduler does not look at the operating system, and so may choose a node whose kubelet refuses.
-        order_dependent: now.order_dependent || rejections.has(&Obstacle::OperatingSystem),
-        gave_up: now.gave_up,
+        order_dependent: now.order_dependent
+            || caveats.order_dependent
+            || rejections.has(&Obstacle::OperatingSystem),
+        gave_up: gave_up.or(caveats.gave_up),
         waiting_helps: evaluation.waiting_helps(if_empty),
         placement: first_copies(&placed, wanted).map(with_entry).collect(),
         nodes: roomiest.map(with_entry).collect(),
@@ -171,12 +181,16 @@ impl<'a> Evaluation<'_, 'a> {
 
     fn count_if(&self, empty: Scenario) -> Found {
         let mut scratch = Scratch::new(self.cluster, self.candidate, empty);
-        search::count(
+        let found = search::count(
             &mut scratch,
             &self.eligible,
             self.wanted,
             self.candidate.quota.if_empty,
-        )
+        );
+        Found {
+            gave_up: found.gave_up || scratch.caveats().gave_up.is_some(),
+            ..found
+        }
     }
 
     fn waiting_helps(&self, if_empty: Found) -> bool {

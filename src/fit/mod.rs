@@ -59,12 +59,10 @@ pub fn check<'a>(
             evaluation::answer(&cluster, &candidate, &Vec::from_iter(considered), question)
         }
         Err(Refusal::Invalid(error)) => return Err(error),
-        Err(Refusal::Blocked(obstacle, requests)) => Answer {
-            requests: *requests,
-            replicas_wanted: question.submission.replicas.unwrap_or(1),
-            rejections: vec![(obstacle, Rejected::without_examples(considered.count()))],
-            ..Answer::default()
-        },
+        Err(Refusal::Blocked(obstacle, requests)) => {
+            let wanted = question.submission.replicas.unwrap_or(1);
+            Answer::blocked(obstacle, *requests, wanted, considered.count())
+        }
     };
     answer.conclude(facts.into_unchecked());
     Ok(answer)

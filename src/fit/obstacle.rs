@@ -11,6 +11,8 @@ pub enum Obstacle {
     Quota(String),
     /// A claim, and why it cannot be used anywhere.
     VolumeClaim(String),
+    /// The same for a device claim.
+    DeviceClaim(String),
     NodeName(Text),
     Cordoned,
     Taint(Taint),
@@ -31,6 +33,10 @@ pub enum Obstacle {
     PodAffinity(Text),
     PodAntiAffinity(Text),
     OthersAntiAffinity(Text),
+    /// A claim that is allocated, and that the node cannot use.
+    DeviceLocation(Text),
+    /// The classes that the claims ask for.
+    InsufficientDevices(Text),
     /// The pod would fit but for pods that are nominated to the node.
     Nominated,
 }

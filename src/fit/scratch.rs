@@ -7,7 +7,7 @@ use super::{
     Obstacle,
     admission::Candidate,
     cluster::{Cluster, NodeId},
-    rules::{self, Reject, Rules, Scenario, Setting, Spread, UNLIMITED},
+    rules::{self, Caveats, Reject, Rules, Scenario, Setting, Spread, UNLIMITED},
     ties::Tie,
 };
 use crate::model::Pod;
@@ -158,6 +158,13 @@ impl<'a> Scratch<'a> {
 
     pub fn ties(&self) -> Vec<Tie<'_, 'a>> {
         self.rules.iter().flat_map(|rule| rule.ties()).collect()
+    }
+
+    pub fn caveats(&self) -> Caveats {
+        self.rules
+            .iter()
+            .find_map(|rule| rule.caveats())
+            .unwrap_or_default()
     }
 
     /// Whether what happens on one node leaves the others as they are, so that their rooms simply add up.

@@ -82,8 +82,10 @@ pub fn up_to(limit: i64, counts: &[(NodeId, i64)]) -> impl Iterator<Item = (Node
 
 /// Assumes copies on `nodes`, at most `limit` of them.
 fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
-    let is_only_one = scratch.ties().iter().any(|tie| matches!(tie, Tie::OnlyOne));
-    let limit = if is_only_one { limit.min(1) } else { limit };
+    let limit = scratch.ties().iter().fold(limit, |limit, tie| match tie {
+        Tie::AtMost(count) => limit.min(*count),
+        _ => limit,
+    });
     let follows = |tie| {
         if let Tie::FollowsFirst(domain) = tie {
             Some(domain)
@@ -152,15 +154,18 @@ fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i6
         })
         .collect();
     let keys = ties::binding_keys(scratch.cluster, keys, &open);
-    let is_exact = spreads.len() + keys.len() <= 1
+    let shares_supply = ties.iter().any(|tie| matches!(tie, Tie::SharedSupply));
+    let is_exact = spreads.len() + keys.len() + usize::from(shares_supply) <= 1
         && !spreads
             .iter()
             .any(|spread| scratch.counts_nominated(spread, &open));
 
     if spreads.is_empty() && is_exact {
+        let count = one_pass(scratch, &open, limit);
         return Found {
-            count: one_pass(scratch, &open, limit),
-            ..Found::default()
+            count,
+            order_dependent: shares_supply && count > 0 && open.len() > 1,
+            gave_up: false,
         };
     }
     if is_exact && !scratch.has_victims() {

@@ -10,8 +10,10 @@ use super::{
 use crate::model::Text;
 
 pub enum Tie<'r, 'a> {
-    /// The whole cluster takes at most one copy.
-    OnlyOne,
+    /// The whole cluster takes at most so many more copies.
+    AtMost(i64),
+    /// Several nodes draw on the same devices.
+    SharedSupply,
     /// Each value of this node label takes at most one copy.
     OnePerDomain(&'a Text),
     /// All copies have to be in the domain of the first.

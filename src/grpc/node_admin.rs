@@ -49,10 +49,13 @@ impl NodeAdminService for Admin {
             Some(entry) if !request.dry_run => wire::node_item(entry, View::Full).clone(),
             // Nothing was written, or the node has been deleted since.
             stored => {
-                let usage = stored.map(|entry| entry.usage.clone()).unwrap_or_default();
                 let classified =
                     ClassifiedNode::new(written.node.into(), self.reader.context.rules());
-                wire::node_item(&NodeEntry::new(classified, usage), View::Full).clone()
+                let entry = match stored {
+                    Some(entry) => entry.with_node(classified, &data.devices.classes),
+                    None => NodeEntry::new(classified, Default::default(), None),
+                };
+                wire::node_item(&entry, View::Full).clone()
             }
         };
         Ok(Reply::new(&api::UpdateNodeResponse {

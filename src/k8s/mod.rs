@@ -3,6 +3,8 @@
 //! Each type declares only the fields that are used, and reads from protobuf, JSON and YAML alike.
 //! Field numbers are those of `k8s.io/api`.
 
+pub mod device_claims;
+pub mod device_slices;
 mod event;
 pub mod manifest;
 mod meta;

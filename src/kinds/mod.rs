@@ -13,7 +13,7 @@ pub use decode::{Decoded, decode};
 
 use crate::{
     k8s,
-    model::{self, ObjectKey, policy, storage},
+    model::{self, ObjectKey, devices, policy, storage},
 };
 
 declare::kinds! {
@@ -22,7 +22,7 @@ declare::kinds! {
         Node("v1", "nodes", Cluster): k8s::Node,
         Pod("v1", "pods", Namespaced): k8s::Pod,
     }
-    // The lack of one of these never makes the server unready or its data stale.
+    // The lack of one of these never makes the server unready.
     optional {
         TenantResourceQuota("gems.kubegems.io/v1beta1", "tenantresourcequotas", Cluster):
             k8s::TenantQuota => model::TenantQuota,
@@ -48,6 +48,16 @@ declare::kinds! {
             k8s::storage::CsiDriver => storage::CsiDriver,
         VolumeAttachment("storage.k8s.io/v1", "volumeattachments", Cluster):
             k8s::storage::VolumeAttachment => storage::VolumeAttachment,
+        ResourceSlice("resource.k8s.io/v1", "resourceslices", Cluster):
+            k8s::device_slices::ResourceSlice => devices::DeviceSlice,
+        DeviceClass("resource.k8s.io/v1", "deviceclasses", Cluster):
+            k8s::device_slices::DeviceClass => devices::DeviceClass,
+        DeviceTaintRule("resource.k8s.io/v1", "devicetaintrules", Cluster):
+            k8s::device_slices::DeviceTaintRule => devices::DeviceTaintRule,
+        ResourceClaim("resource.k8s.io/v1", "resourceclaims", Namespaced):
+            k8s::device_claims::ResourceClaim => devices::DeviceClaim,
+        ResourceClaimTemplate("resource.k8s.io/v1", "resourceclaimtemplates", Namespaced):
+            k8s::device_claims::ResourceClaimTemplate => devices::DeviceClaimTemplate,
     }
 }
 
@@ -98,6 +108,19 @@ pub struct OptionalObject {
 pub type ByKind<T> = [T; Kind::ALL.len()];
 
 impl Kind {
+    /// The optional kinds that decide which devices are free.
+    pub const OF_DEVICES: [Self; 4] = [
+        Self::ResourceSlice,
+        Self::DeviceClass,
+        Self::DeviceTaintRule,
+        Self::ResourceClaim,
+    ];
+
+    /// Whether it bears on what is free, and so has to be confirmed often.
+    pub fn feeds_free(self) -> bool {
+        self.is_required() || Self::OF_DEVICES.contains(&self)
+    }
+
     pub fn plural(self) -> &'static str {
         self.declaration().plural
     }

@@ -1,6 +1,7 @@
 //! The domain's types and pure rules. Nothing here does I/O or knows of a transport.
 
 pub mod accounting;
+pub mod devices;
 mod edit;
 mod inventory;
 mod key;
@@ -35,7 +36,8 @@ pub use resources::{ResourceName, Resources, Sign, saturate};
 pub use rules::{Classification, Rules, Unavailable, UnavailableKind};
 pub use selector::Selector;
 pub use submission::{
-    ClaimTemplate, Requirements, SecurityDepartures, Submission, SubmittedContainer,
+    ClaimSource, ClaimTemplate, PodDeviceClaim, Requirements, SecurityDepartures, Submission,
+    SubmittedContainer,
 };
 pub use taint::{Effect, Taint, Toleration};
 pub use template::{PodIdentity, Template, is_per_pod_label};

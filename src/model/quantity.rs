@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 /// An amount in thousandths, which is as fine as the API server stores resources.
 /// Parsing rounds away from zero and clamps to ±`i64::MAX` units, so sums cannot overflow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Quantity {
     pub millis: i128,
 }

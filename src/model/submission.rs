@@ -4,6 +4,7 @@ use super::{
     ContainerKind, HostPort, KubeVersion, Labels, Placement, Quantity, ResourceList, ResourceName,
     Text,
     accounting::{Demand, Stages},
+    devices::ClaimSpec,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,7 @@ pub struct Submission {
     /// The volume claims that all copies share.
     pub claims: Vec<Text>,
     pub claims_per_copy: Vec<ClaimTemplate>,
+    pub device_claims: Vec<PodDeviceClaim>,
     /// How many copies its workload runs at once, if it says.
     pub replicas: Option<i64>,
     /// Set for a DaemonSet's pod.
@@ -70,6 +72,22 @@ pub struct ClaimTemplate {
     pub picks_volume: bool,
     /// For a StatefulSet, how its claims' names begin. Those outlive their pods, and so may exist already.
     pub name_prefix: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodDeviceClaim {
+    pub source: ClaimSource,
+    pub name: Text,
+    /// Set if the claim or template came with the pod.
+    pub spec: Option<ClaimSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClaimSource {
+    /// One claim, which all copies share.
+    Claim,
+    /// A new claim for each copy.
+    Template,
 }
 
 impl Submission {

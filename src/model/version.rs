@@ -5,6 +5,8 @@
 pub struct KubeVersion(pub u32);
 
 impl KubeVersion {
+    /// From here a pool of devices that is incomplete or invalid offers none.
+    pub const V1_35: Self = Self(35);
     /// From here a pod-level resize counts, and nodes declare their features.
     pub const V1_36: Self = Self(36);
     /// From here a resize counts by the pod's totals and not container by container.

@@ -88,15 +88,12 @@ impl Key {
                 .node()
                 .created
                 .map_or(i64::MIN, |time| time.as_second()),
-            Self::Allocatable(name) => saturate(entry.node().allocatable.get(name)),
-            Self::Requested(name) => saturate(entry.usage.requested.get(name)),
+            Self::Allocatable(name) => saturate(entry.allocatable().get(name)),
+            Self::Requested(name) => saturate(entry.requested().get(name)),
             Self::Free(name) => saturate(entry.free.get(name)),
             // Floats that are not negative are in the same order as their bits.
             Self::RequestFraction(name) => {
-                let fraction = entry
-                    .usage
-                    .requested
-                    .fraction_of(&entry.node().allocatable, name);
+                let fraction = entry.requested().fraction_of(entry.allocatable(), name);
                 fraction.map_or(-1, |fraction| fraction.to_bits() as i64)
             }
         }

@@ -7,7 +7,7 @@ use std::{hint::black_box, sync::LazyLock};
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use nodeinfo::internal::{
-    Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId,
+    Attribute, Description, compile_device_selector, Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId,
     Selector, Target, WatchDecoder, decode, parse_manifest,
 };
 use tokio_util::codec::Decoder;
@@ -29,6 +29,17 @@ fuzz_target!(|bytes: &[u8]| {
         }
         "manifest" => {
             black_box(parse_manifest(&text).is_ok());
+        }
+        "device" => {
+            if let Ok(selector) = compile_device_selector(&text.as_ref().into()) {
+                let device = Description {
+                    driver: "d".into(),
+                    attributes: vec![("s".into(), Attribute::String("text".into())), ("i".into(), Attribute::Int(1))],
+                    capacities: vec![("c".into(), Default::default())],
+                    is_shareable: false,
+                };
+                black_box(selector.matches(&device.into()).is_ok());
+            }
         }
         "object" => {
             for encoding in [Encoding::Protobuf, Encoding::Json] {

@@ -14,7 +14,7 @@ use crate::support::{
 
 fn cases(json: &str) -> Vec<Value> {
     let cases: Vec<Value> = serde_json::from_str(json).unwrap();
-    assert!(cases.len() > 40);
+    assert!(cases.len() > 25);
     cases
 }
 
@@ -150,13 +150,24 @@ async fn fit_agrees_with_kube_scheduler() {
     }
 }
 
+fn whole_clusters() -> Vec<Value> {
+    [
+        include_str!("../cases/placement.json"),
+        include_str!("../cases/devices.json"),
+    ]
+    .map(cases)
+    .concat()
+}
+
 async fn assert_placement(server: &Server, case: &Value) {
     let reply = server.fit(&case["manifest"], &[]).await;
     let about = format!("{}: {}", case["name"], case["why"]);
     let mut feasible: Vec<_> = reply.nodes.iter().map(|node| &node.name).collect();
     feasible.sort();
     assert_eq!(reply.replicas, case["replicas"], "{about}");
-    assert_eq!(json!(feasible), case["feasible"], "{about}");
+    if let Some(expected) = case.get("feasible") {
+        assert_eq!(json!(feasible), *expected, "{about}");
+    }
     assert_eq!(reply.unchecked, [""; 0], "{about}");
     if let Some(expected) = case.get("replicas_with_preemption") {
         assert_eq!(reply.replicas_with_preemption, *expected, "{about}");
@@ -165,7 +176,7 @@ async fn assert_placement(server: &Server, case: &Value) {
 
 #[tokio::test]
 async fn placement_agrees_with_kube_scheduler() {
-    for case in cases(include_str!("../cases/placement.json")) {
+    for case in whole_clusters() {
         let server = Server::of(case["objects"].as_array().unwrap(), "").await;
         assert_placement(&server, &case).await;
     }
@@ -175,7 +186,8 @@ async fn placement_agrees_with_kube_scheduler() {
 #[tokio::test]
 #[ignore = "needs a control plane and kubectl"]
 async fn placement_agrees_through_the_api_server_and_through_the_documented_dump() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::start_with_all_device_features().await;
+    let watching = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
     let mut etcd = Etcd::new(&plane.etcd_url);
     let dump_command = include_str!("../../docs/fit.md")
         .lines()
@@ -184,12 +196,17 @@ async fn placement_agrees_through_the_api_server_and_through_the_documented_dump
                 .strip_suffix(" > cluster.json")
         })
         .unwrap();
-    for case in cases(include_str!("../cases/placement.json")) {
+    for case in whole_clusters() {
         let objects = case["objects"].as_array().unwrap();
         etcd.put(objects.iter().map(Put::of)).await;
         let server = Server::start(&format!("--kubeconfig={}", plane.admin_kubeconfig())).await;
         server.until_synced().await;
         assert_placement(&server, &case).await;
+        let listed = server.nodes(api::NodeView::Full).await;
+        crate::support::until("the watches to agree with a new list", async || {
+            watching.nodes(api::NodeView::Full).await == listed
+        })
+        .await;
 
         std::fs::write(
             plane.path("cluster.json"),

@@ -6,6 +6,7 @@ mod cli;
 mod clock;
 mod cluster;
 mod deploy;
+mod devices;
 mod dumps;
 mod examples;
 mod faults;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Cell, Tone};
-use crate::api;
+use crate::{api, model::devices::CLASS_PREFIX};
 
 const BAR_WIDTH: usize = 8;
 
@@ -60,7 +60,7 @@ impl<'a> Resource<'a> {
             .iter()
             .any(|other| *other != self && other.short_name() == self.short_name());
         if is_ambiguous {
-            self.0
+            self.0.trim_start_matches(CLASS_PREFIX)
         } else {
             self.short_name()
         }
@@ -90,6 +90,13 @@ impl<'a> Resource<'a> {
         match self {
             Self::MEMORY => "mem",
             Self::STORAGE => "disk",
+            // `gpu.nvidia.com` and `mig.nvidia.com` become `gpu.nvidia` and `mig.nvidia`.
+            Self(name) if let Some(class) = name.strip_prefix(CLASS_PREFIX) => {
+                match class.match_indices('.').nth(1) {
+                    Some((end, _)) => &class[..end],
+                    None => class,
+                }
+            }
             Self(name) => name.rsplit('/').next().unwrap_or(name),
         }
     }

@@ -1,6 +1,7 @@
 //! What the API server's admission plugins would do to a pod, from the cluster's own objects.
 
 mod claims;
+mod devices;
 mod limit_range;
 mod namespace;
 mod priority;
@@ -11,6 +12,7 @@ use internment::ArcIntern;
 
 pub use self::{
     claims::{Claims, WaitingClaim},
+    devices::{DeviceNeeds, OpenClaim, Request, Role},
     quota::Allowance,
 };
 use super::{Obstacle, Question, facts::Facts};
@@ -34,6 +36,7 @@ pub struct Candidate<'a> {
     pub needs: Vec<(ResourceName, i128)>,
     pub placement: Placement,
     pub claims: Claims<'a>,
+    pub devices: DeviceNeeds<'a>,
     pub quota: Allowance,
     pub may_preempt: bool,
     pub one_per_node: bool,
@@ -54,7 +57,7 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
         return Err(Refusal::Invalid(error));
     }
     let requests = requests(&pod);
-    let (quota, claims) =
+    let (quota, claims, devices) =
         outcome.map_err(|obstacle| Refusal::Blocked(obstacle, Box::new(requests.clone())))?;
     if facts.snapshot.version >= KubeVersion::V1_36 {
         for path in &pod.needs_node_features {
@@ -103,6 +106,7 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
         },
         placement: pod.placement,
         claims,
+        devices,
         quota,
         may_preempt: is_scheduled && pod.may_preempt.unwrap_or(true),
         one_per_node: pod.one_per_node,
@@ -114,7 +118,7 @@ fn run_plugins<'a>(
     pod: &mut Submission,
     namespace: &Text,
     facts: &mut Facts<'a, '_>,
-) -> Result<(Allowance, Claims<'a>), Obstacle> {
+) -> Result<(Allowance, Claims<'a>, DeviceNeeds<'a>), Obstacle> {
     limit_range::apply(pod, facts).map_err(Obstacle::Admission)?;
     namespace::check(pod, namespace, facts).map_err(Obstacle::Admission)?;
     priority::apply(pod, facts).map_err(Obstacle::Admission)?;
@@ -122,7 +126,8 @@ fn run_plugins<'a>(
     runtime_class::apply(pod, facts).map_err(Obstacle::Admission)?;
     let quota = quota::allowance(pod, facts).map_err(Obstacle::Admission)?;
     let claims = claims::resolve(pod, namespace, facts).map_err(Obstacle::VolumeClaim)?;
-    Ok((quota, claims))
+    let devices = devices::resolve(pod, namespace, facts).map_err(Obstacle::DeviceClaim)?;
+    Ok((quota, claims, devices))
 }
 
 fn missing_limit(pod: &Submission) -> Option<FieldError> {

@@ -14,6 +14,8 @@ pub fn check(pod: &Submission, name: &Text, facts: &mut Facts<'_, '_>) -> Result
         return Ok(());
     }
     match facts.find::<Namespace>(&ObjectKey::cluster_wide(name)) {
+        // It cannot be deleted, so a dump has only left it out.
+        Lookup::Missing if &**name == "default" => Ok(()),
         Lookup::Missing => Err(format!("namespace {} does not exist", quoted(name))),
         Lookup::Found(namespace) if namespace.terminating => {
             Err(format!("namespace {} is being deleted", quoted(name)))

@@ -51,6 +51,9 @@ pub fn allowance(pod: &Submission, facts: &mut Facts<'_, '_>) -> Result<Allowanc
             if !pod.claims_per_copy.is_empty() && is_about_claims(&line.name) {
                 facts.note(format!("ResourceQuota {name}: new volume claims"));
             }
+            if !pod.device_claims.is_empty() && line.name.contains(".resource.k8s.io") {
+                facts.note(format!("ResourceQuota {name}: new device claims"));
+            }
             let cost @ 1.. = cost_in_millis(&line.name, &requests, &limits) else {
                 continue;
             };

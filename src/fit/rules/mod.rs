@@ -3,6 +3,7 @@
 //! Those that look only at a node are plain functions. The others are a [`Rule`]: prepared once for the cluster, asked
 //! about one node at a time, and told of each pod that is assumed or removed.
 
+mod devices;
 mod node_affinity;
 mod node_ports;
 mod node_resources;
@@ -55,6 +56,20 @@ pub trait Rule<'a> {
     fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {
         None
     }
+
+    /// What it has run into while judging nodes.
+    fn caveats(&self) -> Option<Caveats> {
+        None
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Caveats {
+    /// kube-scheduler would fail on some node, which stops the pod on all of them.
+    pub error: Option<Obstacle>,
+    /// Why a node that was given no more copies might take some.
+    pub gave_up: Option<String>,
+    pub order_dependent: bool,
 }
 
 /// Which of the cluster's pods are taken to be there.
@@ -119,6 +134,7 @@ pub fn prepare(setting: Setting<'_>) -> Rules<'_> {
     volume_zone::prepare(setting, &mut rules);
     spread::prepare(setting, &mut rules);
     pod_affinity::prepare(setting, &mut rules);
+    devices::prepare(setting, &mut rules);
     rules
 }
 

@@ -29,6 +29,11 @@ impl<'a> Rule<'a> for NodeResources<'a> {
         }
         let mut room = UNLIMITED;
         for ((name, need), index) in self.needs.iter().zip(node * self.needs.len()..) {
+            if self.setting.candidate.devices.provides(name)
+                && entry.node().allocatable.get(name) == 0
+            {
+                continue;
+            }
             let left =
                 free(entry, name, self.setting.scenario) - self.assumed.get(index).unwrap_or(&0);
             let copies = saturate(left).max(0) / saturate(*need);
@@ -65,7 +70,7 @@ fn free(entry: &NodeEntry, name: &ResourceName, scenario: Scenario) -> i128 {
                     .sum::<i128>()
         }
         Scenario::Empty | Scenario::EmptyButForAffinity => {
-            entry.node().allocatable.get(name) - entry.usage.permanent.get(name)
+            entry.allocatable().get(name) - entry.usage.permanent.get(name)
         }
     }
 }

@@ -57,7 +57,7 @@ impl<'a> Rule<'a> for OnePodPerClaim<'a> {
     }
 
     fn ties(&self) -> Vec<Tie<'_, 'a>> {
-        vec![Tie::OnlyOne]
+        vec![Tie::AtMost(1)]
     }
 
     fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {

@@ -15,9 +15,11 @@ use crate::{
     grpc::error::{Error, Result},
     k8s::{self, label_key, manifest},
     model::{
-        ContainerKind, Placement, Requirements, ResourceList, Resources, Submission,
-        SubmittedContainer, Text, TextSet, Toleration, saturate,
+        ClaimSource, ContainerKind, Placement, PodDeviceClaim, Requirements, ResourceList,
+        Resources, Submission, SubmittedContainer, Text, TextSet, Toleration, devices::ClaimSpec,
+        saturate, selector::is_dns_subdomain,
     },
+    printable::quoted,
 };
 
 const DEFAULT_MAX_NODES: usize = 100;
@@ -98,9 +100,31 @@ fn from_shape(shape: &api::PodShape) -> Result<Submission> {
                 .collect::<Result<_>>()?,
             ..Placement::default()
         },
+        device_claims: device_claims(shape)?,
         priority_class: Text::non_empty(&shape.priority_class),
         ..Submission::default()
     })
+}
+
+/// Each class is a claim of its own, as if from a template.
+fn device_claims(shape: &api::PodShape) -> Result<Vec<PodDeviceClaim>> {
+    let mut claims = Vec::new();
+    for (class, given) in &shape.devices {
+        if !is_dns_subdomain(class) {
+            return Err(Error::invalid(
+                "pod.devices",
+                format_args!("{} is not a DeviceClass's name", quoted(class)),
+            ));
+        }
+        let name = Text::new(class);
+        let count = count("pod.devices", *given)?;
+        claims.extend((count > 0).then(|| PodDeviceClaim {
+            source: ClaimSource::Template,
+            spec: Some(ClaimSpec::counting([(name.clone(), count)])),
+            name,
+        }));
+    }
+    Ok(claims)
 }
 
 fn tolerations(path: &str, given: &[api::Toleration]) -> Result<Vec<Toleration>> {
@@ -175,7 +199,7 @@ fn rejection(requests: &Resources, obstacle: &Obstacle, rejected: &Rejected<'_>)
     let (kind, subject) = kind_and_subject(obstacle);
     let example = |entry: &NodeEntry| {
         let [requested, free, allocatable] = match obstacle {
-            Obstacle::Insufficient(name) => [requests, &entry.free, &entry.node().allocatable]
+            Obstacle::Insufficient(name) => [requests, &entry.free, entry.allocatable()]
                 .map(|amounts| saturate(amounts.get(name))),
             _ => [0; 3],
         };
@@ -217,6 +241,9 @@ fn kind_and_subject(obstacle: &Obstacle) -> (Kind, String) {
         Obstacle::PodAffinity(key) => (Kind::PodAffinity, key.into()),
         Obstacle::PodAntiAffinity(key) => (Kind::PodAntiAffinity, key.into()),
         Obstacle::OthersAntiAffinity(key) => (Kind::ExistingPodAntiAffinity, key.into()),
+        Obstacle::DeviceClaim(cause) => (Kind::DeviceClaim, cause.clone()),
+        Obstacle::DeviceLocation(claim) => (Kind::DeviceLocation, claim.into()),
+        Obstacle::InsufficientDevices(classes) => (Kind::InsufficientDevices, classes.into()),
         Obstacle::Nominated => (Kind::NominatedPod, String::new()),
     }
 }

@@ -65,7 +65,6 @@ fn basic(entry: &NodeEntry) -> api::Node {
         unavailable_reasons,
         taints,
     } = member(&entry.classified);
-    let node = entry.node();
     let classification = entry.classification();
     api::Node {
         name,
@@ -75,24 +74,23 @@ fn basic(entry: &NodeEntry) -> api::Node {
         group: classification.group.to_string(),
         pool: classification.pool.to_string(),
         labels: pairs(&classification.tracked_labels),
-        allocatable: resources(&node.allocatable),
-        free: free(&entry.free, &node.allocatable),
+        allocatable: resources(entry.allocatable()),
+        free: free(&entry.free, entry.allocatable()),
         unreadable_pods: entry.usage.unreadable_pods as i32,
         ..Default::default()
     }
 }
 
 fn allocation(entry: &NodeEntry) -> api::Node {
-    let node = entry.node();
     let usage = &entry.usage;
     let fractions = |used: &Resources| {
         let fraction = |(name, _)| {
             Some((
                 format!("{name}"),
-                used.fraction_of(&node.allocatable, &name)?,
+                used.fraction_of(entry.allocatable(), &name)?,
             ))
         };
-        node.allocatable.iter().filter_map(fraction).collect()
+        entry.allocatable().iter().filter_map(fraction).collect()
     };
     let by_priority = usage
         .by_priority
@@ -105,11 +103,11 @@ fn allocation(entry: &NodeEntry) -> api::Node {
             },
         );
     api::Node {
-        capacity: resources(&node.capacity),
-        requested: resources(&usage.requested),
+        capacity: resources(entry.capacity()),
+        requested: resources(entry.requested()),
         limits: resources(&usage.limits),
         releasing: resources(&usage.releasing),
-        request_fractions: fractions(&usage.requested),
+        request_fractions: fractions(entry.requested()),
         limit_fractions: fractions(&usage.limits),
         requested_by_priority: by_priority.collect(),
         container_count: usage.container_count as i32,

@@ -1,5 +1,6 @@
 //! From a manifest as a person wrote it to the pod that the API server would be asked to admit.
 
+mod devices;
 mod labels;
 mod locate;
 mod requests;
@@ -70,6 +71,7 @@ pub fn parse(text: &str) -> Result<Submission, FieldError> {
         host_ports: spec.host_ports().collect(),
         claims: volumes::shared_claims(&spec, &template)?,
         claims_per_copy: volumes::claims_per_copy(&template)?,
+        device_claims: devices::claims(&template, &documents)?,
         replicas: template.replicas()?,
         one_per_node: template.kind == "DaemonSet",
         companions: documents
@@ -199,7 +201,7 @@ pub fn check_size(submission: &Submission) -> Result<(), FieldError> {
         placement.tolerations.len(),
         placement.node_selector.len(),
         submission.host_ports.len(),
-        submission.claims.len() + submission.claims_per_copy.len(),
+        submission.claims.len() + submission.claims_per_copy.len() + submission.device_claims.len(),
         submission
             .containers
             .iter()

@@ -63,24 +63,30 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
 
 /// Refuses any unknown field in a toleration, a required term or a spread constraint.
 pub fn check_placement(template: &Template<'_>) -> Result<(), FieldError> {
-    let mut unknown = None;
-    let _: Result<Placement, _> = serde_ignored::deserialize(template.spec, |path| {
-        let path = dotted(&path);
-        let is_nested = [
+    let is_checked = |path: &String| {
+        let parents = [
             "affinity.",
             "tolerations[",
             "topologySpreadConstraints[",
             "os.",
-        ]
-        .iter()
-        .any(|start| path.starts_with(start));
-        if is_nested && !path.contains("preferredDuringSchedulingIgnoredDuringExecution[") {
-            unknown.get_or_insert(path);
-        }
-    });
-    unknown.map_or(Ok(()), |path| {
-        Err(FieldError::new(join(&template.path, path), "unknown field"))
-    })
+        ];
+        parents.iter().any(|start| path.starts_with(start))
+            && !path.contains("preferredDuringSchedulingIgnoredDuringExecution[")
+    };
+    match unread_fields::<Placement>(template.spec)
+        .into_iter()
+        .find(is_checked)
+    {
+        Some(path) => Err(FieldError::new(join(&template.path, path), "unknown field")),
+        None => Ok(()),
+    }
+}
+
+/// The paths in `value` that `T` does not read.
+pub fn unread_fields<T: serde::de::DeserializeOwned>(value: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    let _: Result<T, _> = serde_ignored::deserialize(value, |path| paths.push(dotted(&path)));
+    paths
 }
 
 fn dotted(path: &serde_ignored::Path<'_>) -> String {

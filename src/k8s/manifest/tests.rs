@@ -304,7 +304,6 @@ fn deep_nesting_and_alias_bombs_are_refused() {
 #[test]
 fn what_is_not_evaluated_is_named() {
     for (fields, path) in [
-        ("resourceClaims: [{name: gpu}]", "resourceClaims"),
         (
             "volumes: [{emptyDir: {}}, {iscsi: {lun: 1}}]",
             "volumes[1].iscsi",

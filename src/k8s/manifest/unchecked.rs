@@ -16,8 +16,7 @@ const IN_TREE_DISKS: [&str; 9] = [
     "rbd",
     "vsphereVolume",
 ];
-const FIELDS: [(&str, &str); 5] = [
-    ("resourceClaims", "dynamic resource allocation"),
+const FIELDS: [(&str, &str); 4] = [
     (
         "schedulingGates",
         "the pod waits until its gates are removed",

@@ -1,5 +1,6 @@
 //! A simulated cluster that keeps changing. The same seed gives the same cluster and the same changes.
 
+mod devices;
 mod objects;
 mod surroundings;
 
@@ -69,7 +70,7 @@ impl Demo {
 
     pub fn start(&self) -> impl Iterator<Item = Change> {
         let nodes = (0..self.shape.nodes).map(|index| self.node(index, None));
-        let pods = (0..self.shape.pods).map(|slot| self.pod(slot));
+        let pods = (0..self.shape.pods).flat_map(|slot| self.pod_and_claim(slot));
         let objects = nodes.chain(pods).chain(surroundings::all(self.shape));
         full_list(objects, &surroundings::kinds())
     }
@@ -84,15 +85,19 @@ impl Demo {
         self.change_pod().into_iter().chain(node)
     }
 
-    fn change_pod(&mut self) -> Option<Change> {
-        let slot = self.rng.choice(0..self.shape.pods)?;
+    fn change_pod(&mut self) -> Vec<Change> {
+        let Some(slot) = self.rng.choice(0..self.shape.pods) else {
+            return Vec::new();
+        };
         if self.vacant.len() < MAX_VACANT_SLOTS && !self.vacant.contains(&slot) {
             self.vacant.push_back(slot);
-            return Some(Change::Delete(self.pod(slot)));
+            return self.pod_and_claim(slot).map(Change::Delete).collect();
         }
-        let slot = self.vacant.pop_front()?;
+        let Some(slot) = self.vacant.pop_front() else {
+            return Vec::new();
+        };
         self.generations[slot as usize] += 1;
-        Some(Change::Apply(self.pod(slot)))
+        self.pod_and_claim(slot).map(Change::Apply).collect()
     }
 
     fn change_node(&mut self) -> Change {
@@ -110,13 +115,21 @@ impl Demo {
         objects::node(self.shape.seed, index, disturbance, self.steps).into()
     }
 
-    fn pod(&self, slot: u32) -> Object {
-        objects::pod(
+    fn pod_and_claim(&self, slot: u32) -> impl Iterator<Item = Object> + use<> {
+        let pod = objects::pod(
             &self.shape,
             slot,
             self.generations[slot as usize],
             self.managed,
-        )
-        .into()
+        );
+        let has_claim = objects::has_dynamic_gpus(slot % self.shape.nodes)
+            && !pod.requests.extended().is_empty();
+        let seat = (slot / self.shape.nodes).into();
+        let claim = pod
+            .node
+            .as_ref()
+            .filter(|_| has_claim)
+            .map(|node| devices::claim(&pod.key, node, seat));
+        claim.into_iter().chain([pod.into()])
     }
 }

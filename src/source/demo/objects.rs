@@ -4,7 +4,7 @@ use fastrand::Rng;
 use internment::ArcIntern;
 use jiff::Timestamp;
 
-use super::Shape;
+use super::{Shape, devices};
 use crate::model::{
     Condition, Container, ContainerKind, Effect, Node, ObjectKey, Phase, Pod, PodIdentity, PodTerm,
     Resources, Selector, SystemInfo, Taint, Text, TextSet,
@@ -15,7 +15,7 @@ pub const TEAMS: u32 = 12;
 const PODS_PER_JOB: u32 = 20;
 const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 const GIB: i128 = 1 << 30;
-const GPU: &str = "nvidia.com/gpu";
+pub const GPU: &str = "nvidia.com/gpu";
 const SPOT: &str = "example.com/spot";
 const HIGH_MEMORY: &str = "example.com/highmem";
 const RESERVED: &str = "example.com/reserved";
@@ -100,6 +100,10 @@ fn machine(index: u32) -> &'static Machine {
     &MACHINES[index as usize % MACHINES.len()]
 }
 
+pub fn has_dynamic_gpus(index: u32) -> bool {
+    machine(index).gpus == devices::GPUS_PER_NODE
+}
+
 pub fn node_name(index: u32) -> String {
     format!("{}-{index:04}", machine(index).role)
 }
@@ -171,7 +175,12 @@ pub fn node(seed: u64, index: u32, disturbance: Option<Disturbance>, rollout: u6
     let size = |spare_millis, spare_gib| {
         let cpu = machine.cores * 1000 - spare_millis;
         let memory = (machine.memory_gib - spare_gib) * GIB;
-        let mut size = resources(cpu, memory, machine.gpus, 110);
+        let gpus = if has_dynamic_gpus(index) {
+            0
+        } else {
+            machine.gpus
+        };
+        let mut size = resources(cpu, memory, gpus, 110);
         size.ephemeral_storage_bytes = (200 - spare_gib) * GIB;
         size
     };

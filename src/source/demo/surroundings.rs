@@ -1,6 +1,6 @@
 //! The demo's objects other than nodes and pods. None of them ever changes.
 
-use super::{Shape, objects};
+use super::{Shape, devices, objects};
 use crate::{
     kinds::{Kind, Object, OptionalModel},
     model::{
@@ -23,7 +23,10 @@ pub fn kinds() -> Vec<Kind> {
 }
 
 pub fn all(shape: Shape) -> impl Iterator<Item = Object> {
-    namespaces().chain(policies()).chain(storage(shape))
+    namespaces()
+        .chain(policies())
+        .chain(storage(shape))
+        .chain(devices::all(shape))
 }
 
 fn namespaces() -> impl Iterator<Item = Object> {

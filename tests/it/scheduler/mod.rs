@@ -2,6 +2,7 @@
 
 mod one_node;
 mod random_cluster;
+mod random_devices;
 mod whole_cluster;
 
 use fastrand::Rng;

@@ -27,6 +27,8 @@ pub struct ControlPlane {
     pub etcd_url: String,
     /// Set if the API server reaches etcd through one.
     pub relay: Option<Relay>,
+    /// For the API server and kube-scheduler alike.
+    feature_gates: &'static str,
     ports: [u16; 4],
     folder: TempDir,
 }
@@ -35,6 +37,15 @@ impl ControlPlane {
     /// The token `admin` may do everything, and `nobody` nothing.
     pub async fn start() -> Self {
         let mut plane = Self::prepare().await;
+        plane.start_etcd();
+        plane.start_api_server().await;
+        plane
+    }
+
+    /// With the features of dynamic resource allocation that are off by default in 1.34.
+    pub async fn start_with_all_device_features() -> Self {
+        let mut plane = Self::prepare().await;
+        plane.feature_gates = "DRAPartitionableDevices=true,DRAConsumableCapacity=true,DRADeviceTaints=true,DRAExtendedResource=true";
         plane.start_etcd();
         plane.start_api_server().await;
         plane
@@ -84,6 +95,7 @@ impl ControlPlane {
             url,
             etcd_url,
             relay: None,
+            feature_gates: "",
             ports,
             folder,
         }
@@ -124,11 +136,13 @@ impl ControlPlane {
              --token-auth-file=tokens.csv --authorization-mode=RBAC --endpoint-reconciler-type=none \
              --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key \
-             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection \
+             --feature-gates={} --runtime-config=resource.k8s.io/v1alpha3=true",
             self.relay
                 .as_ref()
                 .map_or(&self.etcd_url, |relay| &relay.url),
-            self.ports[0]
+            self.ports[0],
+            self.feature_gates
         );
         // Without a heap target, lists of the benchmark's cluster make the API server outgrow the machine.
         self.api_server = Some(self.spawn(
@@ -168,8 +182,8 @@ impl ControlPlane {
             "--config=scheduler.json --authentication-kubeconfig=admin.kubeconfig \
              --authorization-kubeconfig=admin.kubeconfig --bind-address=127.0.0.1 \
              --secure-port={} --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
-             --pod-max-in-unschedulable-pods-duration=5s",
-            self.ports[3]
+             --pod-max-in-unschedulable-pods-duration=5s --feature-gates={}",
+            self.ports[3], self.feature_gates
         );
         self.scheduler = Some(self.spawn(&mut tool("kube-scheduler"), "scheduler", &flags));
         let url = format!("https://127.0.0.1:{}", self.ports[3]);

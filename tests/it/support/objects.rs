@@ -141,3 +141,47 @@ pub fn bound_volume(claim: &str, mode: &str, changes: Value) -> [Value; 2] {
 pub fn mounting(claim: &str) -> Value {
     json!({ "name": claim, "persistentVolumeClaim": { "claimName": claim } })
 }
+
+pub const RESOURCE_API: &str = "resource.k8s.io/v1";
+
+pub fn selecting(expression: &str) -> Value {
+    json!([{ "cel": { "expression": expression } }])
+}
+
+pub fn device_class(name: &str, expression: &str) -> Value {
+    object(
+        RESOURCE_API,
+        "DeviceClass",
+        name,
+        json!({ "spec": { "selectors": selecting(expression) } }),
+    )
+}
+
+/// A whole pool. `fields` has its devices, and says which nodes reach them.
+pub fn device_slice(driver: &str, pool: &str, fields: Value) -> Value {
+    let spec = json!({ "driver": driver, "pool": { "name": pool, "generation": 1, "resourceSliceCount": 1 } });
+    object(
+        RESOURCE_API,
+        "ResourceSlice",
+        &format!("{pool}-{driver}"),
+        json!({ "spec": merged(spec, fields) }),
+    )
+}
+
+/// A claim's spec with one request, which is named `it`.
+pub fn asking_for(class: &str, fields: Value) -> Value {
+    json!({ "devices": { "requests": [{ "name": "it", "exactly": merged(json!({ "deviceClassName": class }), fields) }] } })
+}
+
+/// A claim that has one device of a slice. `fields` are added to its result.
+pub fn claim_holding(name: &str, slice: &Value, device: &str, fields: Value) -> Value {
+    let spec = &slice["spec"];
+    let result = json!({ "request": "it", "driver": spec["driver"], "pool": spec["pool"]["name"], "device": device });
+    let status = json!({ "allocation": { "devices": { "results": [merged(result, fields)] } } });
+    object(
+        RESOURCE_API,
+        "ResourceClaim",
+        name,
+        json!({ "spec": asking_for("any", Value::Null), "status": status }),
+    )
+}

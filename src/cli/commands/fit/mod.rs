@@ -29,11 +29,11 @@ const MAX_MANIFEST_BYTES: u64 = 1_000_000;
 const EXIT_UNCERTAIN: u8 = 3;
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("pod").required(true).multiple(true).args(["filename", "cpu", "memory", "resource"]))]
+#[command(group = ArgGroup::new("pod").required(true).multiple(true).args(["filename", "cpu", "memory", "resource", "device"]))]
 pub struct Args {
     /// A Pod, Job, Deployment or other manifest with a pod template; - is standard input
     #[arg(short, long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["cpu", "memory", "resource", "priority_class", "node_selector"])]
+    #[arg(conflicts_with_all = ["cpu", "memory", "resource", "device", "priority_class", "node_selector"])]
     filename: Option<PathBuf>,
     /// The pod's CPU request, such as 2 or 500m
     #[arg(long, value_name = "QUANTITY")]
@@ -44,6 +44,9 @@ pub struct Args {
     /// Another request, such as nvidia.com/gpu=1 (repeatable)
     #[arg(long, value_name = "NAME=QUANTITY", value_delimiter = ',', value_parser = pair)]
     resource: Vec<(String, String)>,
+    /// Devices that it claims of a DeviceClass, such as gpu.nvidia.com=2 (repeatable)
+    #[arg(long, value_name = "CLASS=COUNT", value_delimiter = ',', value_parser = device_count)]
+    device: Vec<(String, i32)>,
     /// A taint that the pod tolerates, beside those in its manifest (repeatable)
     #[arg(long, value_name = "KEY[=VALUE][:EFFECT]", value_delimiter = ',', value_parser = toleration)]
     toleration: Vec<api::Toleration>,
@@ -74,6 +77,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.into(), value.into()))
         .ok_or("expected an = between two parts")
+}
+
+fn device_count(text: &str) -> Result<(String, i32)> {
+    let (class, count) = pair(text).map_err(anyhow::Error::msg)?;
+    Ok((class, count.parse()?))
 }
 
 fn toleration(text: &str) -> Result<api::Toleration> {
@@ -138,6 +146,7 @@ impl Args {
         Ok(Candidate::Pod(api::PodShape {
             requests: named.chain(self.resource.clone()).collect(),
             tolerations: Vec::new(),
+            devices: self.device.iter().cloned().collect(),
             priority_class: self.priority_class.clone().unwrap_or_default(),
             node_selector: self.node_selector.iter().cloned().collect(),
         }))

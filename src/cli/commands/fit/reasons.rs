@@ -27,6 +27,9 @@ pub fn reason(rejection: &Rejection) -> String {
         Kind::PodAffinity => format!("no pod to be near, by {subject}"),
         Kind::PodAntiAffinity => format!("a pod to avoid, by {subject}"),
         Kind::ExistingPodAntiAffinity => format!("another pod avoids it, by {subject}"),
+        Kind::DeviceClaim => format!("device claim: {subject}"),
+        Kind::DeviceLocation => format!("cannot use claim {subject}"),
+        Kind::InsufficientDevices => format!("too few devices of {subject}"),
         Kind::NominatedPod => "kept for a nominated pod".into(),
         kind @ (Kind::Cordoned | Kind::NodeAffinity | Kind::Unreadable | Kind::Unspecified) => {
             render::enum_word(kind.as_str_name(), "KIND_").replace('-', " ")

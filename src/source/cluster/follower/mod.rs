@@ -27,8 +27,8 @@ use crate::{
 
 /// The shortest watch that gets a bookmark, for when a confirmation is wanted soon.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
-const REQUIRED_WATCH: Duration = Duration::from_secs(8);
-const OPTIONAL_WATCH: Duration = Duration::from_secs(30);
+const FREQUENT_WATCH: Duration = Duration::from_secs(8);
+const RARE_WATCH: Duration = Duration::from_secs(30);
 /// How long to wait for an API server's stalled cache before listing from etcd, which costs it dearly.
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
@@ -251,10 +251,10 @@ impl Follower {
     }
 
     fn watch_length(&self, start: Instant) -> Duration {
-        let usual = if self.kind.is_required() {
-            REQUIRED_WATCH
+        let usual = if self.kind.feeds_free() {
+            FREQUENT_WATCH
         } else {
-            OPTIONAL_WATCH
+            RARE_WATCH
         };
         let is_on_schedule = self.confirmed.is_some_and(|confirmed| {
             start.saturating_duration_since(confirmed.instant) < usual * 3 / 2
