@@ -14,6 +14,18 @@ const MAX_DEPTH: usize = 48;
 pub const MAX_ITERATIONS: u64 = 2000;
 /// Each call compiles its pattern anew.
 const MAX_PATTERNS: usize = 8;
+const MAX_PATTERN_BYTES: usize = 256;
+const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+/// For a call that compares each part of one argument with each part of another.
+const MAX_COMPARISONS: u64 = 1 << 20;
+const DEVICE_FIELDS: [&str; 4] = [
+    "driver",
+    "attributes",
+    "capacity",
+    "allowMultipleAllocations",
+];
+/// These look like variables, and begin the names of functions.
+const LIBRARIES: [&str; 2] = ["sets", "optional"];
 /// Sizes are about bytes. Nothing in a device that is copied is larger than a string attribute.
 const ATTRIBUTE_SIZE: u64 = 64;
 const MAX_VALUE_SIZE: u64 = 1 << 18;
@@ -54,12 +66,18 @@ impl<'a> Walk<'a> {
                 return Err(Failure::Unsupported("bytes or a message".into()));
             }
             Expr::Literal(_) => 1,
-            Expr::Ident(name) => self
-                .variables
-                .iter()
-                .rfind(|(known, _)| known == name)
-                .map_or(1, |(_, size)| *size),
-            Expr::Select(select) => self.size(&select.operand)?,
+            Expr::Ident(name) => self.size_of_variable(name)?,
+            Expr::Select(select) => match &select.operand.expr {
+                Expr::Ident(name)
+                    if name == "device" && !DEVICE_FIELDS.contains(&&*select.field) =>
+                {
+                    return Err(wrong(format_args!(
+                        "a device has no field {}",
+                        select.field
+                    )));
+                }
+                _ => self.size(&select.operand)?,
+            },
             Expr::List(list) => self
                 .sizes(&list.elements)?
                 .iter()
@@ -92,16 +110,58 @@ impl<'a> Walk<'a> {
             .collect()
     }
 
-    fn size_of_call(&mut self, call: &'a CallExpr) -> Result<u64, Failure> {
-        let name = &*call.func_name;
-        let sizes = self.sizes(call.target.as_deref().into_iter().chain(&call.args))?;
-        let is_operator = !name.starts_with(char::is_alphabetic);
-        if !is_operator && !library::has_function(name, sizes.len()) {
-            return Err(Failure::Unsupported(Text::new(format!("{name}()"))));
+    fn size_of_variable(&self, name: &str) -> Result<u64, Failure> {
+        match self.variables.iter().rfind(|(known, _)| *known == name) {
+            Some((_, size)) => Ok(*size),
+            None if LIBRARIES.contains(&name) => Ok(1),
+            None => Err(wrong(format_args!("there is no variable {name}"))),
         }
-        self.patterns += usize::from(name == "matches");
+    }
+
+    /// A call cannot be interrupted, so its pattern has to be known, and cheap.
+    fn check_pattern(&mut self, pattern: Option<&IdedExpr>) -> Result<(), Failure> {
+        self.patterns += 1;
         if self.patterns > MAX_PATTERNS {
             return Err(Failure::TooCostly("has too many patterns"));
+        }
+        let Some(Expr::Literal(LiteralValue::String(pattern))) =
+            pattern.map(|pattern| &pattern.expr)
+        else {
+            return Err(Failure::Unsupported("a pattern that is computed".into()));
+        };
+        let compile = |pattern| {
+            regex::RegexBuilder::new(pattern)
+                .size_limit(MAX_COMPILED_PATTERN_BYTES)
+                .build()
+        };
+        // Go's patterns differ a little, so one that fails here may be valid.
+        if pattern.inner().len() > MAX_PATTERN_BYTES || compile(pattern.inner()).is_err() {
+            return Err(Failure::Unsupported(
+                "a pattern of this length or form".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn size_of_call(&mut self, call: &'a CallExpr) -> Result<u64, Failure> {
+        let name = &*call.func_name;
+        let is_operator = !name.starts_with(char::is_alphabetic);
+        if !is_operator && !library::has_function(name, call.args.len()) {
+            return Err(Failure::Unsupported(Text::new(format!("{name}()"))));
+        }
+        let sizes = self.sizes(call.target.as_deref().into_iter().chain(&call.args))?;
+        let product = sizes
+            .iter()
+            .fold(1, |product, size| (*size).max(1).saturating_mul(product));
+        let is_pairwise = matches!(
+            name,
+            "matches" | "contains" | "intersects" | "equivalent" | "indexOf" | "lastIndexOf"
+        );
+        if is_pairwise && product > MAX_COMPARISONS {
+            return Err(Failure::TooCostly("could make too many comparisons"));
+        }
+        if name == "matches" {
+            self.check_pattern(call.args.last())?;
         }
         Ok(match name {
             operators::LOGICAL_AND

@@ -57,7 +57,8 @@ fn a_mistake_is_an_error_and_never_a_plain_no() {
         "OWN.missing == 1",
         "OWN.name",
         "OWN.version != '10.2.0'",
-        "devise.driver == ''",
+        "true || devise.driver == ''",
+        "true || device.drivr == ''",
         "quantity('x') == quantity('1')",
     ] {
         assert!(
@@ -107,6 +108,10 @@ fn no_selector_can_take_the_stack_the_memory_or_the_time() {
         ),
         nested(&format!("{tens}.all(x, "), "true", ")", 10),
         "lists.range(1000000000).size() > 0".into(),
+        format!("OWN.name.matches(r'(?i){}')", r"[\s\S]".repeat(1500)),
+        "OWN.name.matches('(?:[a-z]{1,100}){1,300}[^a]')".into(),
+        "sets.intersects(A.replace('', A).split(''), A.replace('', A).split(''))"
+            .replace('A', &format!("'{}'", "a".repeat(250))),
         ["OWN.name.matches('a')"; 100].join(" || "),
         format!("'{}' == ''", "a".repeat(11_000)),
     ] {

@@ -66,9 +66,12 @@ pub fn answer<'a>(
     let if_empty = evaluation.count_if(Scenario::Empty);
 
     let caveats = scratch.caveats();
-    let gave_up = now
+    let search_gave_up = now
         .gave_up
-        .then(|| "other placements: the search gave up, so more copies may fit".into());
+        .then_some("other placements: the search gave up, so more copies may fit");
+    let gave_up = search_gave_up
+        .or(caveats.gave_up)
+        .filter(|_| now.count < wanted);
     let with_entry = |(node, count)| (cluster.entry(node), count);
     let shown = question.max_nodes.min(rooms.len());
     let roomiest = rooms
@@ -83,8 +86,9 @@ pub fn answer<'a>(
         // kube-scheduler does not look at the operating system, and so may choose a node whose kubelet refuses.
         order_dependent: now.order_dependent
             || caveats.order_dependent
+            || caveats.gave_up.is_some()
             || rejections.has(&Obstacle::OperatingSystem),
-        gave_up: gave_up.or(caveats.gave_up),
+        gave_up: caveats.unknown.or(gave_up.map(String::from)),
         waiting_helps: evaluation.waiting_helps(if_empty),
         placement: first_copies(&placed, wanted).map(with_entry).collect(),
         nodes: roomiest.map(with_entry).collect(),

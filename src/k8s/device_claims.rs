@@ -1,5 +1,8 @@
 //! `resource.k8s.io/v1`: claims on devices, and their templates.
 
+use foldhash::HashSet;
+use itertools::Itertools;
+
 use super::{
     FieldError,
     device_slices::{DeviceSelector, amount, expressions},
@@ -13,6 +16,7 @@ use crate::model::{
     Text,
     devices::{self, Amounts, DeviceClaim, DeviceRequest, Holding, PoolKey, Reach},
 };
+use crate::printable::quoted;
 
 slim! {
     pub struct ResourceClaim {
@@ -210,7 +214,7 @@ impl Allocation {
 
 impl ClaimSpec {
     pub(super) fn to_model(&self, path: &str) -> Result<devices::ClaimSpec, FieldError> {
-        Ok(devices::ClaimSpec {
+        let spec = devices::ClaimSpec {
             requests: each(
                 &join(path, "devices.requests"),
                 &self.devices.requests,
@@ -221,7 +225,29 @@ impl ClaimSpec {
                 &self.devices.constraints,
                 Constraint::to_model,
             )?,
-        })
+        };
+        let names = self.devices.requests.iter().map(|request| &request.name);
+        if let Some(name) = names.clone().duplicates().next() {
+            return Err(FieldError::new(
+                join(path, "devices.requests"),
+                format_args!("two are named {}", quoted(name)),
+            ));
+        }
+        let known: HashSet<_> = names
+            .chain(spec.requests.iter().flatten().map(|request| &request.name))
+            .collect();
+        match spec
+            .constraints
+            .iter()
+            .flat_map(|constraint| &constraint.requests)
+            .find(|name| !known.contains(name))
+        {
+            Some(name) => Err(FieldError::new(
+                join(path, "devices.constraints"),
+                format_args!("no request is named {}", quoted(name)),
+            )),
+            None => Ok(spec),
+        }
     }
 }
 
@@ -271,6 +297,10 @@ impl ExactRequest {
                 &["ExactCount", "All"],
             )? == "All";
         let count = usize::try_from(self.count).map_err(|_| refusal("count", "is negative"))?;
+        let capacities = amounts(&self.capacity.requests)?;
+        if capacities.values().any(|amount| amount.millis < 0) {
+            return Err(refusal("capacity.requests", "has a negative amount"));
+        }
         if wants_all && count > 0 {
             return Err(refusal(
                 "count",
@@ -289,7 +319,7 @@ impl ExactRequest {
                 &self.tolerations,
                 Toleration::to_model,
             )?,
-            capacities: amounts(&self.capacity.requests)?,
+            capacities,
         })
     }
 }

@@ -7,8 +7,9 @@ use std::{hint::black_box, sync::LazyLock};
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use nodeinfo::internal::{
-    Attribute, Description, compile_device_selector, Conversion, Encoding, JsonListDecoder, JsonWatchDecoder, Kind, ListDecoder, Quantity, QueryId,
-    Selector, Target, WatchDecoder, decode, parse_manifest,
+    Attribute, Conversion, Description, Encoding, JsonListDecoder, JsonWatchDecoder, Kind,
+    ListDecoder, Quantity, QueryId, Selector, Target, WatchDecoder, compile_device_selector,
+    decode, parse_manifest,
 };
 use tokio_util::codec::Decoder;
 
@@ -34,7 +35,10 @@ fuzz_target!(|bytes: &[u8]| {
             if let Ok(selector) = compile_device_selector(&text.as_ref().into()) {
                 let device = Description {
                     driver: "d".into(),
-                    attributes: vec![("s".into(), Attribute::String("text".into())), ("i".into(), Attribute::Int(1))],
+                    attributes: vec![
+                        ("s".into(), Attribute::String("text".into())),
+                        ("i".into(), Attribute::Int(1)),
+                    ],
                     capacities: vec![("c".into(), Default::default())],
                     is_shareable: false,
                 };

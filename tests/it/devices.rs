@@ -168,6 +168,10 @@ async fn what_cannot_be_worked_out_is_uncertain_and_what_is_plainly_short_is_not
             Verdict::Never,
         ),
         (
+            asking_for("gpu.nvidia.com", json!({ "adminAccess": true })),
+            Verdict::Uncertain,
+        ),
+        (
             merged(
                 asking_for("gpu.nvidia.com", json!({ "count": 31 })),
                 distinct,
@@ -199,6 +203,10 @@ async fn a_mistake_in_a_manifests_claim_is_refused_with_its_cause() {
         (
             json!({ "cuont": 8 }),
             "requests[0].exactly.cuont: is not a field",
+        ),
+        (
+            json!({ "capacity": { "requests": { "memory": "-1" } } }),
+            "negative",
         ),
         (json!({ "allocationMode": "all" }), "allocationMode"),
         (
@@ -309,5 +317,69 @@ async fn without_the_right_to_list_claims_no_device_is_free() {
     assert!(
         unchecked.contains(&"resourceclaims: the server may not list them".into()),
         "{unchecked:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_partition_that_kube_scheduler_can_miss_behind_a_tainted_one_is_not_promised() {
+    let units = |count: u8| json!({ "units": { "value": count } });
+    let partition = |name, size| json!({ "name": name, "consumesCounters": [{ "counterSet": "card", "counters": units(size) }] });
+    let whole = merged(
+        partition("whole", 2),
+        json!({ "taints": [{ "key": "sick", "effect": "NoSchedule" }] }),
+    );
+    let fields = json!({ "nodeName": "a", "devices": [whole, partition("half", 1)], "sharedCounters": [{ "name": "card", "counters": units(2) }] });
+    let server = Server::of(
+        &[
+            node("a", Null),
+            gpu_class(),
+            device_slice("gpu.io", "a", fields),
+        ],
+        "",
+    )
+    .await;
+    let reply = server
+        .fit(&claiming(asking_for("gpu.nvidia.com", Null)), &[])
+        .await;
+    assert_eq!((reply.verdict(), reply.replicas), (Verdict::Uncertain, 0));
+}
+
+#[tokio::test]
+async fn copies_that_share_a_local_device_go_to_the_best_node_even_if_they_also_draw_on_a_common_pool()
+ {
+    let links: Value = (0..9)
+        .map(|index| json!({ "name": format!("link-{index}") }))
+        .collect();
+    let objects = [
+        node("a", offering(json!({ "pods": 2 }))),
+        node("b", Null),
+        gpu_slice("a", 1),
+        gpu_slice("b", 1),
+        gpu_class(),
+        device_class("link", "device.driver == 'link.io'"),
+        device_slice(
+            "link.io",
+            "links",
+            json!({ "allNodes": true, "devices": links }),
+        ),
+        object(
+            RESOURCE_API,
+            "ResourceClaim",
+            "default/shared",
+            json!({ "spec": asking_for("gpu.nvidia.com", Null) }),
+        ),
+    ];
+    let mut manifest = claiming(asking_for("link", Null));
+    let claims = manifest["items"][1]["spec"]["resourceClaims"]
+        .as_array_mut()
+        .unwrap();
+    claims.push(json!({ "name": "shared", "resourceClaimName": "shared" }));
+    assert_eq!(
+        Server::of(&objects, "")
+            .await
+            .fit(&manifest, &[])
+            .await
+            .replicas,
+        9
     );
 }

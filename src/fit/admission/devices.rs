@@ -17,12 +17,14 @@ use crate::{
             CLASS_PREFIX, ClaimSpec, Constraint, DeviceClaim, DeviceClaimTemplate, DeviceClass,
             DeviceRequest, Reach,
         },
+        policy::Namespace,
     },
     printable::quoted,
 };
 
 /// How many pods Kubernetes lets share a claim.
 const MAX_USERS: i64 = 256;
+const ADMIN_LABEL: &str = "resource.kubernetes.io/admin-access";
 const MAX_REQUESTS: usize = 64;
 const TIME_FOR_SELECTORS: Duration = Duration::from_secs(3);
 
@@ -108,6 +110,15 @@ pub fn resolve<'a>(
     Ok(needs)
 }
 
+fn allows_admin_access(name: &Text, facts: &Facts<'_, '_>) -> bool {
+    let namespace = facts
+        .snapshot
+        .objects
+        .get::<Namespace>(&ObjectKey::cluster_wide(name));
+    let label = namespace.and_then(|namespace| namespace.labels.first_of(&[ADMIN_LABEL]));
+    facts.permits(name) && label.is_some_and(|value| &**value == "true")
+}
+
 fn knows_devices(facts: &mut Facts<'_, '_>) -> bool {
     let is_known = facts.knows_named(Kind::ResourceSlice)
         && facts.knows_named(Kind::DeviceClass)
@@ -167,6 +178,16 @@ impl<'a> DeviceNeeds<'a> {
         facts: &mut Facts<'a, '_>,
     ) -> Result<(), String> {
         let key = ObjectKey::namespaced(namespace, &claim.name);
+        let mut requests = claim
+            .spec
+            .iter()
+            .flat_map(|spec| spec.requests.iter().flatten());
+        if requests.any(|request| request.admin_access) && !allows_admin_access(namespace, facts) {
+            facts.note(format!(
+                "claim {}: admin access needs the namespace's label {ADMIN_LABEL}=true",
+                quoted(&claim.name)
+            ));
+        }
         match (claim.source, &claim.spec) {
             (ClaimSource::Template, Some(spec)) => self.open(Role::PerCopy, spec, facts),
             _ if !facts.may_use_own("device claims") => Ok(()),
@@ -208,6 +229,16 @@ impl<'a> DeviceNeeds<'a> {
     ) -> Result<(), String> {
         let mut requests = Vec::new();
         for alternatives in &spec.requests {
+            if let Some(later) = alternatives
+                .iter()
+                .skip(1)
+                .find(|request| request.count.is_none())
+            {
+                facts.note(format!(
+                    "request {}: kube-scheduler 1.34 does not keep to All in a later alternative",
+                    quoted(&later.name)
+                ));
+            }
             let resolved = alternatives
                 .iter()
                 .map(|request| with_selectors(request, facts));

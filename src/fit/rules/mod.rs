@@ -67,8 +67,10 @@ pub trait Rule<'a> {
 pub struct Caveats {
     /// kube-scheduler would fail on some node, which stops the pod on all of them.
     pub error: Option<Obstacle>,
+    /// What could change the answer either way.
+    pub unknown: Option<String>,
     /// Why a node that was given no more copies might take some.
-    pub gave_up: Option<String>,
+    pub gave_up: Option<&'static str>,
     pub order_dependent: bool,
 }
 

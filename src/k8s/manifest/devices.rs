@@ -27,6 +27,10 @@ pub fn claims(
     template: &Template<'_>,
     documents: &[Value],
 ) -> Result<Vec<PodDeviceClaim>, FieldError> {
+    let namespace = template
+        .metadata("namespace")
+        .and_then(|(_, name)| name.as_str())
+        .unwrap_or("default");
     let mut claims = Vec::new();
     let mut selector_count = 0;
     let mut size = 0;
@@ -45,7 +49,7 @@ pub fn claims(
                 ));
             }
         };
-        let spec = spec_in_manifest(documents, source, &name)?;
+        let spec = spec_in_manifest(documents, source, namespace, &name)?;
         let requests = || spec.iter().flat_map(|spec| spec.requests.iter().flatten());
         size += 1 + spec.as_ref().map_or(0, |spec| spec.constraints.len());
         size += requests()
@@ -84,13 +88,18 @@ fn check_selector(expression: &Text, count: usize) -> Result<(), String> {
 fn spec_in_manifest(
     documents: &[Value],
     source: ClaimSource,
+    namespace: &str,
     name: &str,
 ) -> Result<Option<devices::ClaimSpec>, FieldError> {
     let (kind, pointer) = match source {
         ClaimSource::Claim => ("ResourceClaim", "/spec"),
         ClaimSource::Template => ("ResourceClaimTemplate", "/spec/spec"),
     };
-    let mut all = documents.iter().flat_map(objects);
+    let mut all = documents.iter().flat_map(objects).filter(|object| {
+        object["metadata"]["namespace"]
+            .as_str()
+            .is_none_or(|stated| stated == namespace)
+    });
     let Some(object) =
         all.find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
     else {

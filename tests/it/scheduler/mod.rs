@@ -57,11 +57,16 @@ fn without_nulls(value: Value) -> Value {
 async fn decision(plane: &ControlPlane, pod: &Value) -> Option<bool> {
     let stored = plane.get(&path(pod)).await;
     let condition = stored["status"]["conditions"].get(0)?;
-    // It can see a pod before the claim that was created for it, and then tries again.
-    let is_early = condition["message"]
-        .as_str()
-        .is_some_and(|message| message.contains("not found"));
-    (condition["reason"] != "SchedulerError" && !is_early).then(|| condition["status"] == "True")
+    let says = |words| {
+        condition["message"]
+            .as_str()
+            .is_some_and(|message| message.contains(words))
+    };
+    // It can see a pod before the claim that was created for it, and then tries again. Its errors pass too, except
+    // those in allocating devices.
+    let is_passing =
+        says("not found") || (condition["reason"] == "SchedulerError" && !says("filter plugin"));
+    (!is_passing).then(|| condition["status"] == "True")
 }
 
 /// Creates a pod, and says whether kube-scheduler bound it.

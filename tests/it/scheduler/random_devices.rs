@@ -1,7 +1,7 @@
 //! Devices for a random cluster, and claims for its candidate.
 //!
-//! It keeps clear of two faults of kube-scheduler 1.34: no claim has `distinctAttribute`, and no slice has a second
-//! shareable device.
+//! It keeps clear of three faults of kube-scheduler 1.34: no claim has `distinctAttribute`, no slice has a second
+//! shareable device, and only a first alternative wants `All`.
 
 use fastrand::Rng;
 use serde_json::{Value, Value::Null, json};
@@ -162,7 +162,7 @@ impl Dice {
         claim_holding(&name, slice, device["name"].as_str().unwrap(), fields)
     }
 
-    fn request(&mut self) -> Value {
+    fn request(&mut self, may_want_all: bool) -> Value {
         let class = self.pick(&[
             "gpu", "gpu", "gpu", "part", "either", "either", "nic", "nic", "fabric",
         ]);
@@ -172,7 +172,7 @@ impl Dice {
         ];
         let is_gpu = !["nic", "fabric"].contains(&class);
         let amount = match self.0.u8(..8) {
-            0 if is_gpu => json!({ "allocationMode": "All" }),
+            0 if is_gpu && may_want_all => json!({ "allocationMode": "All" }),
             1 | 2 if class != "nic" => json!({ "count": 2 }),
             _ => Null,
         };
@@ -189,8 +189,8 @@ impl Dice {
         let named = |index, fields| merged(json!({ "name": format!("r{index}") }), fields);
         let count = self.pick(&[1, 1, 2]);
         let requests = self.some(count..count + 1, |dice, index| match dice.0.u8(..4) {
-            0 => named(index, json!({ "firstAvailable": dice.some(2..3, |dice, index| named(index, dice.request())) })),
-            _ => named(index, json!({ "exactly": dice.request() })),
+            0 => named(index, json!({ "firstAvailable": dice.some(2..3, |dice, index| named(index, dice.request(index == 0))) })),
+            _ => named(index, json!({ "exactly": dice.request(true) })),
         });
         json!({ "devices": { "requests": requests, "constraints": self.maybe(4, |_| json!([{ "matchAttribute": NUMA }])) } })
     }

@@ -53,10 +53,29 @@ async fn compare(mut plane: ControlPlane, generate: fn(u64, &str) -> RandomClust
         )
         .await;
         let reply = round.ask(0).await;
-        let context = format!("seed {seed}: {}", round.cluster.candidate);
-        assert_eq!(reply.unchecked, [""; 0], "{context}");
+        let context = {
+            let of_devices = round
+                .cluster
+                .objects
+                .iter()
+                .filter(|object| object["apiVersion"] == RESOURCE_API);
+            format!(
+                "seed {seed}: {}",
+                of_devices.chain([&round.cluster.candidate]).join("\n")
+            )
+        };
+        assert!(
+            reply.unchecked.is_empty() || (reply.order_dependent && reply.replicas == 0),
+            "{context}"
+        );
         if !reply.order_dependent {
-            assert_eq!(reply.replicas, round.fill().await, "{context}");
+            let bound = round.fill(&context).await;
+            assert_eq!(
+                reply.replicas,
+                bound.len() as i64,
+                "{context}\nwe had {:?}\nit chose {bound:?}",
+                reply.nodes
+            );
         }
         round.remove().await;
 
@@ -134,20 +153,23 @@ impl<'a> Round<'a> {
         self.server.client().check_fit(request).await.unwrap()
     }
 
-    /// Submits copies one at a time, and returns how many were bound before the first that was not.
-    async fn fill(&self) -> i64 {
-        let mut count = 0;
-        while let Ok(pod) = self.submit(count, self.cluster.candidate.clone()).await {
-            let is_bound = eventually("a decision", async || {
+    /// Submits copies one at a time, and returns the nodes of those that were bound before the first that was not.
+    async fn fill(&self, context: &str) -> Vec<String> {
+        let mut nodes = Vec::new();
+        while let Ok(pod) = self
+            .submit(nodes.len() as i64, self.cluster.candidate.clone())
+            .await
+        {
+            let is_bound = eventually(context, async || {
                 self.provision(&pod).await;
                 decision(self.plane, &pod).await
             });
             if !is_bound.await {
                 break;
             }
-            count += 1;
+            nodes.push(self.plane.get(&path(&pod)).await["spec"]["nodeName"].to_string());
         }
-        count
+        nodes
     }
 
     /// Submits all the pods at once, and waits until each is bound.

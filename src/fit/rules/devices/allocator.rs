@@ -31,6 +31,8 @@ pub struct Allocator<'s, 'a> {
     wishes: &'s [Wish<'a>],
     ledger: &'s mut Ledger<'a>,
     picks: Vec<Pick<'a>>,
+    /// Whether a constraint has refused a partition, or would have in a search that looked no further ahead.
+    has_refused_partition: bool,
     pub steps_left: usize,
 }
 
@@ -40,13 +42,43 @@ impl<'s, 'a> Allocator<'s, 'a> {
             wishes,
             ledger,
             picks: Vec::new(),
+            has_refused_partition: false,
             steps_left,
         }
     }
 
     /// The devices that it returns are in the ledger. Otherwise it leaves the ledger as it was.
     pub fn run(&mut self) -> Result<Option<Vec<Pick<'a>>>, Stop> {
-        Ok(self.grant_from(0)?.then(|| std::mem::take(&mut self.picks)))
+        if !self.grant_from(0)? {
+            return Ok(None);
+        }
+        if self.could_be_miscounted() {
+            self.picks
+                .iter()
+                .for_each(|pick| self.ledger.add(Sign::Minus, &pick.offer));
+            return Err(Stop::GaveUp(
+                "partitions: kube-scheduler can miscount them after it passes over one, so more copies may fit",
+            ));
+        }
+        Ok(Some(std::mem::take(&mut self.picks)))
+    }
+
+    /// When a taint or a constraint refuses a partition, kube-scheduler 1.34 keeps its counters taken for the rest of
+    /// that search, and can then miss this solution.
+    fn could_be_miscounted(&self) -> bool {
+        let choices = self.wishes.iter().flat_map(|wish| &wish.alternatives);
+        let tainted = choices.flat_map(|choice| &choice.tainted);
+        let mut partitions = self
+            .picks
+            .iter()
+            .map(|pick| &pick.offer)
+            .filter(|offer| !offer.device.device().consumes.is_empty());
+        partitions.any(|offer| {
+            self.has_refused_partition
+                || tainted
+                    .clone()
+                    .any(|other| other.shares_a_counter_with(offer))
+        })
     }
 
     /// Grants this wish and all the later ones.
@@ -96,10 +128,12 @@ impl<'s, 'a> Allocator<'s, 'a> {
         let is_hopeless = could_have.nth(missing - 1).is_none();
         for (place, offer) in offers.iter().enumerate() {
             let offer = offer.as_ref().map_err(Stop::clone)?;
-            if is_hopeless
-                || !self.is_available(claim, offer)
-                || !self.keeps_constraints(claim, choice.request, offer)?
-            {
+            if !self.is_available(claim, offer) {
+                continue;
+            }
+            if is_hopeless || !self.keeps_constraints(claim, choice.request, offer)? {
+                self.has_refused_partition |=
+                    !claim.constraints.is_empty() && !offer.device.device().consumes.is_empty();
                 continue;
             }
             self.ledger.add(Sign::Plus, offer);
@@ -121,8 +155,8 @@ impl<'s, 'a> Allocator<'s, 'a> {
 
     fn spend(&mut self, steps: usize) -> Result<(), Stop> {
         if steps > self.steps_left || self.picks.len() >= MAX_DEVICES_IN_A_POD {
-            return Err(Stop::Unknown(
-                "other choices of devices: the search gave up, so more copies may fit".into(),
+            return Err(Stop::GaveUp(
+                "other choices of devices: the search gave up, so more copies may fit",
             ));
         }
         self.steps_left -= steps;

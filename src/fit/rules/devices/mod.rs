@@ -34,6 +34,8 @@ enum Stop {
     Error(String),
     /// It might know, and we cannot.
     Unknown(String),
+    /// There may be a solution, and it cannot be counted on.
+    GaveUp(&'static str),
 }
 
 struct DynamicResources<'a> {
@@ -43,6 +45,8 @@ struct DynamicResources<'a> {
     shared_pools: Vec<&'a Pool>,
     /// Whether the claims could get something that another node could have had.
     uses_shared_pool: bool,
+    /// Whether a shared claim can only get devices of one node.
+    has_local_shared_claim: bool,
     ledger: RefCell<Ledger<'a>>,
     /// In the order in which they were assumed.
     assumed: Vec<Assumed<'a>>,
@@ -82,6 +86,16 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     let shared_pools = shared
         .filter(|pool| pool.is_incomplete || pool.is_in_error || could_serve(pool))
         .collect_vec();
+    let is_local = |claim: &OpenClaim| {
+        let mut pairs = shared_pools
+            .iter()
+            .cartesian_product(claim.requests.iter().flatten());
+        !pairs.any(|(pool, request)| offers::could_serve(pool, request, needs.deadline))
+    };
+    let has_local_shared_claim = needs
+        .claims
+        .iter()
+        .any(|claim| claim.role == Role::Shared && is_local(claim));
     let classes = requests()
         .map(|request| &request.spec.class)
         .unique()
@@ -90,6 +104,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         setting,
         needs,
         uses_shared_pool: shared_pools.iter().any(could_serve),
+        has_local_shared_claim,
         shared_pools,
         ledger: RefCell::new(Ledger::new(setting.scenario)),
         assumed: Vec::new(),
@@ -107,7 +122,8 @@ impl<'a> DynamicResources<'a> {
         if let Err(stop) = self.allocate_into(&mut done, node, at_most) {
             let mut caveats = self.caveats.borrow_mut();
             match stop {
-                Stop::Unknown(cause) => caveats.gave_up = Some(cause),
+                Stop::Unknown(cause) => caveats.unknown = Some(cause),
+                Stop::GaveUp(cause) => caveats.gave_up = Some(cause),
                 Stop::Error(cause) if done.is_empty() && self.assumed.is_empty() => {
                     caveats.error = Some(Obstacle::DeviceClaim(cause))
                 }
@@ -255,12 +271,7 @@ impl<'a> Rule<'a> for DynamicResources<'a> {
     }
 
     fn ties(&self) -> Vec<Tie<'_, 'a>> {
-        let has_shared_claim = self
-            .needs
-            .claims
-            .iter()
-            .any(|claim| claim.role == Role::Shared);
-        let follows = has_shared_claim && self.assumed.is_empty() && !self.uses_shared_pool;
+        let follows = self.has_local_shared_claim && self.assumed.is_empty();
         let ties = [
             self.copies_left().map(Tie::AtMost),
             follows.then_some(Tie::FollowsFirst(Domain::Node)),

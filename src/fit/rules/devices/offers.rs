@@ -29,6 +29,8 @@ pub struct Choice<'a> {
     pub request: &'a DeviceRequest,
     /// An error matters only if the search gets as far as that device.
     pub offers: Vec<Result<Offer<'a>, Stop>>,
+    /// Those that only a taint rules out.
+    pub tainted: Vec<Offer<'a>>,
 }
 
 #[derive(Clone)]
@@ -99,14 +101,28 @@ fn choice<'a>(
                 .any(|toleration| toleration.tolerates(taint))
         })
     };
-    if wants_all && !offers.iter().all(is_tolerated) {
+    let tainted = offers
+        .extract_if(.., |offer| !is_tolerated(offer))
+        .flatten()
+        .collect_vec();
+    if wants_all && !tainted.is_empty() {
         offers.clear();
     }
-    offers.retain(is_tolerated);
     Ok(Choice {
         request: spec,
         offers,
+        tainted,
     })
+}
+
+impl Offer<'_> {
+    pub fn shares_a_counter_with(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|offer| &offer.device.device().consumes);
+        std::ptr::eq(self.pool, other.pool)
+            && own
+                .iter()
+                .any(|counter| others.iter().any(|each| each.key == counter.key))
+    }
 }
 
 fn offer<'a>(
