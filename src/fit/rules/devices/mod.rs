@@ -100,6 +100,16 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         .map(|request| &request.spec.class)
         .unique()
         .join(", ");
+    // A pod that made a plain request hears about that resource, whoever provides it.
+    let obstacle = match &needs.claims[..] {
+        [
+            OpenClaim {
+                role: Role::Extended(name),
+                ..
+            },
+        ] => Obstacle::Insufficient(name.clone()),
+        _ => Obstacle::InsufficientDevices(Text::new(classes)),
+    };
     rules.push(Box::new(DynamicResources {
         setting,
         needs,
@@ -111,7 +121,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         assumed_count: 0,
         steps_left: Cell::new(STEPS_IN_ALL),
         caveats: RefCell::default(),
-        obstacle: Obstacle::InsufficientDevices(Text::new(classes)),
+        obstacle,
     }));
 }
 
