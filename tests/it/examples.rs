@@ -19,7 +19,7 @@ async fn assert_works(example: &mut Command) {
         "{printed}"
     );
     assert!(
-        (1..40).contains(&counts[3]) && printed.ends_with(" on empty nodes\n"),
+        (1..40).contains(&counts[3]) && printed.ends_with(": submit it\n"),
         "{printed}"
     );
 }
