@@ -44,7 +44,7 @@ spec:
             - {name: admin, containerPort: 9464}
           # For 5,000 nodes, 150,000 pods and 1,000 subscribers; see "Sizing" in docs/performance.md.
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
+            requests: {cpu: 100m, memory: 384Mi}
             limits: {memory: 1Gi}
           livenessProbe:
             httpGet: {path: /livez, port: admin}
