@@ -1,5 +1,5 @@
 //! nodeinfo gives a batch scheduler its picture of a Kubernetes cluster: which nodes can take work, how they group,
-//! what is free on them, and whether a pod fits.
+//! what is free on them, and whether a job fits.
 //!
 //! This library is for programs that call the service. [`client`] connects, follows pages and keeps mirrors, and
 //! [`api`] has the messages.
@@ -19,6 +19,7 @@
 pub mod api;
 pub mod client;
 
+mod address;
 mod apiserver;
 mod cli;
 mod context;

@@ -1,6 +1,6 @@
 //! CheckFit, which counts every copy, beside the time that kube-scheduler takes to find the nodes for one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodeinfo::api::{self, check_fit_request::Candidate, check_fit_response::Verdict};
 use prost::Message;
@@ -73,11 +73,7 @@ impl Case {
     }
 
     fn call(&self, variant: u32) -> Call {
-        let request = api::CheckFitRequest {
-            candidate: Some(Candidate::Manifest(self.pod(variant).to_string())),
-            ..Default::default()
-        };
-        Call::new("NodeInfoService/CheckFit", &request)
+        check_fit(&self.pod(variant))
     }
 }
 
@@ -174,4 +170,58 @@ pub async fn compare(plan: Plan, report: &mut Report, server: &Peer, scheduler_t
             Target::AtLeast(case.factor),
         );
     }
+    compare_large_job(report, server, scheduler_times[0]).await;
+}
+
+/// 1,000 pods in three sets, one of them tied to a zone.
+fn large_job(variant: u32) -> Call {
+    let job = |name: &str, count: u32, cpu_millis: u32, annotations: Value| {
+        let requests = json!({ "cpu": format!("{}m", cpu_millis + variant), "memory": "4Gi" });
+        let spec = json!({ "containers": [{ "name": "main", "image": "app", "resources": { "requests": requests } }] });
+        let pod = json!({ "metadata": { "annotations": annotations }, "spec": spec });
+        json!({ "name": name, "template": { "spec": { "parallelism": count, "template": pod } } })
+    };
+    let in_one_zone =
+        json!({ "kueue.x-k8s.io/podset-required-topology": "topology.kubernetes.io/zone" });
+    let jobs = [
+        job("servers", 50, 4000, json!({})),
+        job("trainers", 350, 2000, in_one_zone),
+        job("loaders", 600, 1000, json!({})),
+    ];
+    let job_set = object(
+        "jobset.x-k8s.io/v1alpha2",
+        "JobSet",
+        "team-3/timed",
+        json!({ "spec": { "replicatedJobs": jobs } }),
+    );
+    check_fit(&job_set)
+}
+
+fn check_fit(manifest: &Value) -> Call {
+    let request = api::CheckFitRequest {
+        candidate: Some(Candidate::Manifest(manifest.to_string())),
+        ..Default::default()
+    };
+    Call::new("NodeInfoService/CheckFit", &request)
+}
+
+/// One call at a time, as kube-scheduler takes one pod at a time.
+async fn compare_large_job(report: &mut Report, server: &Peer, for_plain_pod: Duration) {
+    let mut times = Vec::new();
+    for call in (0..PODS_TIMED).map(large_job) {
+        let started = Instant::now();
+        let reply = server.fetch(&call).await;
+        times.push(started.elapsed().as_secs_f64());
+        let answer = api::CheckFitResponse::decode(&*reply).unwrap();
+        assert_eq!((answer.verdict(), answer.replicas), (Verdict::Fits, 1000));
+    }
+    report.compare(
+        "CheckFit, 1,000 pods in three sets",
+        Figure::Time(Duration::from_secs_f64(median(times))),
+        (
+            "kube-scheduler's filters for one plain pod",
+            Figure::Time(for_plain_pod),
+        ),
+        Target::AtMost(1.0),
+    );
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use internment::ArcIntern;
 
-use crate::model::{ObjectKey, Pod, Selector, Sign, Template, Text, is_per_pod_label};
-
-/// Where a pod or a template is in memory. That tells it from others, and is quicker to compare than its name.
-type Address = usize;
+use crate::{
+    address::{Address, address},
+    model::{ObjectKey, Pod, Selector, Sign, Template, Text, is_per_pod_label},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct PodIndex {
@@ -18,10 +18,6 @@ pub struct PodIndex {
     bound_by_template: OrdMap<(Address, Address), Arc<Pod>>,
     bound_by_claim: OrdMap<(ObjectKey, Address), Arc<Pod>>,
     nominated: OrdMap<Address, Arc<Pod>>,
-}
-
-fn address<T>(value: &T) -> Address {
-    std::ptr::from_ref(value).addr()
 }
 
 impl PodIndex {

@@ -13,24 +13,52 @@ const EXAMPLES: usize = 3;
 #[derive(Default)]
 pub struct Answer<'a> {
     pub verdict: Verdict,
-    /// What one copy asks for, after admission.
-    pub requests: Resources,
+    /// In the workload's order.
+    pub sets: Vec<SetAnswer<'a>>,
     pub replicas: i64,
     pub replicas_with_preemption: i64,
     pub replicas_if_empty: i64,
     pub replicas_wanted: i64,
     pub order_dependent: bool,
-    /// Where the wanted copies would go, or as many as have a place. By name.
-    pub placement: Vec<(&'a NodeEntry, i64)>,
+
     /// Most room first.
     pub nodes: Vec<(&'a NodeEntry, i64)>,
     pub domains: Vec<(Text, i64)>,
+
+    pub unchecked: Vec<String>,
+    /// Why even a no cannot be trusted: the search gave up, or a selector could not be run.
+    pub(super) doubt: Option<String>,
+    pub(super) waiting_helps: bool,
+}
+
+pub struct SetAnswer<'a> {
+    /// What one pod asks for, after admission.
+    pub requests: Resources,
+    pub count: i64,
+    /// Where the wanted pods would go, or as many as have a place. By name.
+    pub placement: Vec<(&'a NodeEntry, i64)>,
     /// Commonest first.
     pub rejections: Vec<(Obstacle, Rejected<'a>)>,
-    pub unchecked: Vec<String>,
-    /// Why there might be places that the search did not get to.
-    pub(super) gave_up: Option<String>,
-    pub(super) waiting_helps: bool,
+}
+
+impl SetAnswer<'_> {
+    pub(super) fn new(requests: Resources, count: i64) -> Self {
+        Self {
+            requests,
+            count,
+            placement: Vec::new(),
+            rejections: Vec::new(),
+        }
+    }
+
+    /// For a pod that one obstacle keeps off all nodes.
+    pub(super) fn block(&mut self, obstacle: Obstacle, node_count: usize) {
+        self.rejections = vec![(obstacle, Rejected::without_examples(node_count))];
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.placement.iter().map(|(_, count)| count).sum::<i64>() < self.count.max(1)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,29 +71,31 @@ pub enum Verdict {
     Never,
 }
 
-impl Answer<'_> {
-    /// For a pod that one obstacle keeps off all nodes.
-    pub(super) fn blocked(
-        obstacle: Obstacle,
-        requests: Resources,
-        replicas_wanted: i64,
-        node_count: usize,
-    ) -> Self {
+impl<'a> Answer<'a> {
+    pub(super) fn of_unplaced(sets: Vec<SetAnswer<'a>>) -> Self {
         Self {
-            requests,
-            replicas_wanted,
-            rejections: vec![(obstacle, Rejected::without_examples(node_count))],
+            replicas_wanted: sets
+                .iter()
+                .map(|set| set.count)
+                .fold(0, i64::saturating_add),
+            sets,
             ..Self::default()
         }
     }
 
+    /// The set to speak of first: the first that has reasons against it, if any has.
+    pub fn leading_set(&self) -> &SetAnswer<'a> {
+        let rejected = self.sets.iter().find(|set| !set.rejections.is_empty());
+        rejected.unwrap_or(&self.sets[0])
+    }
+
     pub(super) fn conclude(&mut self, unchecked: Vec<String>) {
         self.unchecked = unchecked;
-        self.unchecked.extend(self.gave_up.clone());
+        self.unchecked.extend(self.doubt.clone());
         let wanted = self.replicas_wanted.max(1);
         self.verdict = if self.replicas >= wanted && self.unchecked.is_empty() {
             Verdict::Fits
-        } else if self.replicas >= wanted || self.gave_up.is_some() {
+        } else if self.replicas >= wanted || self.doubt.is_some() {
             Verdict::Uncertain
         } else if self.replicas_with_preemption >= wanted {
             Verdict::FitsByPreemption

@@ -1,15 +1,16 @@
-//! Counting an admitted pod's copies in each scenario that the answer reports.
+//! Counting the copies of a workload's only pod set, in each scenario that the answer reports.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
     Answer, Obstacle, Question,
     admission::Candidate,
-    answer::Rejections,
+    answer::{Rejections, SetAnswer},
     cluster::{Cluster, NodeId},
-    rules::{self, Scenario},
+    rules::{self, Scenario, Setting},
     scratch::Scratch,
     search::{self, Found},
 };
@@ -34,10 +35,9 @@ pub fn answer<'a>(
     let mut rejections = Rejections::default();
     let eligible = eligible_nodes(cluster, candidate, considered, &mut rejections);
     // A DaemonSet wants a pod on every node that it may run on, whether or not there is room.
-    let replicas_wanted = match question.submission.replicas {
-        None if candidate.one_per_node => eligible.len() as i64,
-        stated => stated.unwrap_or(1),
-    };
+    let replicas_wanted = question.workload.sets[0]
+        .count
+        .unwrap_or(eligible.len() as i64);
     let wanted = replicas_wanted.max(1);
     let evaluation = Evaluation {
         cluster,
@@ -46,11 +46,12 @@ pub fn answer<'a>(
         wanted,
     };
 
-    let mut scratch = Scratch::new(cluster, candidate, Scenario::Now);
+    let mut scratch = evaluation.scratch(Scenario::Now);
+    let mut set = SetAnswer::new((*candidate.pod.requests).clone(), replicas_wanted);
     let rooms = evaluation.rooms_for_first_copy(&mut scratch, &mut rejections);
     if let Some(error) = scratch.caveats().error {
-        let requests = (*candidate.pod.requests).clone();
-        return Answer::blocked(error, requests, replicas_wanted, considered.len());
+        set.block(error, considered.len());
+        return Answer::of_unplaced(vec![set]);
     }
     let domains = question
         .topology_key
@@ -61,8 +62,11 @@ pub fn answer<'a>(
         &evaluation.eligible,
         &rooms,
         wanted,
-        candidate.quota.now,
+        candidate.quota.copies(false),
     );
+    if now.count < wanted {
+        evaluation.reject_other_domains(&rooms, &placed, &mut rejections);
+    }
     let if_empty = evaluation.count_if(Scenario::Empty);
 
     let caveats = scratch.caveats();
@@ -77,23 +81,28 @@ pub fn answer<'a>(
     let roomiest = rooms
         .into_iter()
         .k_smallest_relaxed_by_key(shown, |(node, room)| (Reverse(*room), *node));
+    // kube-scheduler knows nothing of a domain to stay in, nor that a kubelet will refuse another operating system.
+    let must_be_pinned = (now.count > 0 && !candidate.same_domain.is_empty())
+        || rejections.has(&Obstacle::OperatingSystem);
+    set.placement = first_copies(&placed, wanted).map(with_entry).collect();
+    set.rejections = rejections.commonest_first();
     Answer {
-        requests: (*candidate.pod.requests).clone(),
+        sets: vec![set],
         replicas: now.count,
-        replicas_with_preemption: now.count + evaluation.count_by_preempting(&placed, now.count),
+        replicas_with_preemption: evaluation.count_with_preemption(&placed, now.count),
         replicas_if_empty: if_empty.count,
         replicas_wanted,
-        // kube-scheduler does not look at the operating system, and so may choose a node whose kubelet refuses.
+
         order_dependent: now.order_dependent
             || caveats.order_dependent
             || caveats.gave_up.is_some()
-            || rejections.has(&Obstacle::OperatingSystem),
-        gave_up: caveats.unknown.or(gave_up.map(String::from)),
+            || must_be_pinned,
+        doubt: caveats.unknown.or(gave_up.map(String::from)),
         waiting_helps: evaluation.waiting_helps(if_empty),
-        placement: first_copies(&placed, wanted).map(with_entry).collect(),
+
         nodes: roomiest.map(with_entry).collect(),
         domains: domains.unwrap_or_default(),
-        rejections: rejections.commonest_first(),
+
         ..Answer::default()
     }
 }
@@ -107,7 +116,7 @@ fn eligible_nodes<'a>(
     let mut eligible = Vec::with_capacity(considered.len());
     for &node in considered {
         let entry = cluster.entry(node);
-        match rules::obstacle_of_node(&candidate.placement, entry.node()) {
+        match rules::obstacle_of_node(candidate, entry.node()) {
             Some(obstacle) => rejections.add(obstacle, entry),
             None => eligible.push(node),
         }
@@ -115,7 +124,53 @@ fn eligible_nodes<'a>(
     eligible
 }
 
-impl<'a> Evaluation<'_, 'a> {
+/// Those of `nodes` that have a label, by its value and still in order.
+pub fn nodes_by_label<'a>(
+    cluster: &Cluster<'a>,
+    key: &Text,
+    nodes: &[NodeId],
+) -> HashMap<&'a Text, Vec<NodeId>> {
+    let mut by_value = HashMap::<_, Vec<_>>::default();
+    for node in nodes {
+        if let Some(value) = cluster.label(*node, key) {
+            by_value.entry(value).or_default().push(*node);
+        }
+    }
+    by_value
+}
+
+impl<'c, 'a> Evaluation<'c, 'a> {
+    fn scratch(&self, scenario: Scenario) -> Scratch<'c> {
+        Scratch::new(Setting {
+            cluster: self.cluster,
+            candidate: self.candidate,
+            all_sets: std::slice::from_ref(self.candidate),
+            scenario,
+        })
+    }
+
+    /// Counts the nodes that have room, but lie outside the domain in which the copies are `placed`.
+    fn reject_other_domains(
+        &self,
+        rooms: &[(NodeId, i64)],
+        placed: &[(NodeId, i64)],
+        rejections: &mut Rejections<'a>,
+    ) {
+        let Some((first, _)) = placed.first() else {
+            return;
+        };
+        for (node, _) in rooms {
+            let differs =
+                |key: &&Text| self.cluster.label(*node, key) != self.cluster.label(*first, key);
+            if let Some(key) = self.candidate.same_domain.iter().find(differs) {
+                rejections.add(
+                    Obstacle::OtherDomain(key.clone()),
+                    self.cluster.entry(*node),
+                );
+            }
+        }
+    }
+
     /// The nodes that could take the first copy, each with the number that it could take in a row.
     fn rooms_for_first_copy(
         &self,
@@ -123,15 +178,16 @@ impl<'a> Evaluation<'_, 'a> {
         rejections: &mut Rejections<'a>,
     ) -> Vec<(NodeId, i64)> {
         let quota = &self.candidate.quota;
+        let allowed = quota.copies(false);
         let mut rooms = Vec::with_capacity(self.eligible.len());
         for &node in &self.eligible {
             let room = scratch.judge(node, &mut |obstacle| {
                 rejections.add(obstacle, self.cluster.entry(node))
             });
-            rooms.extend((room > 0).then_some((node, room.min(quota.now))));
+            rooms.extend((room > 0).then_some((node, room.min(allowed))));
         }
-        if let Some(line) = quota.tightest.as_ref().filter(|_| quota.now < self.wanted) {
-            rejections.add_without_examples(Obstacle::Quota(line.clone()), rooms.len());
+        if let Some(line) = quota.tightest().filter(|_| allowed < self.wanted) {
+            rejections.add_without_examples(Obstacle::Quota(line.to_string()), rooms.len());
         }
         rooms.retain(|(_, room)| *room > 0);
         rooms
@@ -144,17 +200,10 @@ impl<'a> Evaluation<'_, 'a> {
         key: &Text,
         considered: &[NodeId],
     ) -> Vec<(Text, i64)> {
-        let mut by_value = foldhash::HashMap::<_, Vec<_>>::default();
-        let mut eligible = self.eligible.iter().peekable();
-        for node in considered {
-            let node_if_eligible = eligible.next_if_eq(&node);
-            if let Some(value) = self.cluster.label(*node, key) {
-                by_value.entry(value).or_default().extend(node_if_eligible);
-            }
-        }
         let mut domains = Vec::new();
-        for (value, nodes) in by_value {
-            let found = search::count(scratch, &nodes, 0, self.candidate.quota.now);
+        for (value, mut nodes) in nodes_by_label(self.cluster, key, considered) {
+            nodes.retain(|node| self.eligible.binary_search(node).is_ok());
+            let found = search::count(scratch, &nodes, 0, self.candidate.quota.copies(false));
             domains.push((value.clone(), found.count));
         }
         domains.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
@@ -163,33 +212,40 @@ impl<'a> Evaluation<'_, 'a> {
     }
 
     /// kube-scheduler preempts only when no node has room, so this starts from the `count` copies that are `placed`.
-    fn count_by_preempting(&self, placed: &[(NodeId, i64)], count: i64) -> i64 {
-        let priority = self.candidate.pod.priority;
-        let has_victims = |node: &NodeId| self.cluster.entry(*node).usage.has_pods_below(priority);
-        if !self.candidate.may_preempt || !self.eligible.iter().any(has_victims) {
-            return 0;
+    fn count_with_preemption(&self, placed: &[(NodeId, i64)], count: i64) -> i64 {
+        if !self
+            .candidate
+            .could_preempt_on(self.cluster, &self.eligible)
+        {
+            return count;
         }
-        let mut scratch =
-            Scratch::new(self.cluster, self.candidate, Scenario::Preempting(priority));
+        let mut scratch = self.scratch(Scenario::Preempting(self.candidate.pod.priority));
+        let allowed = self.candidate.quota.copies(false);
+        // With evictions, another domain may be the best.
+        if !self.candidate.same_domain.is_empty() {
+            return count
+                .max(search::count(&mut scratch, &self.eligible, self.wanted, allowed).count);
+        }
         for (node, copies) in placed {
             scratch.assume(*node, *copies);
         }
-        search::count(
-            &mut scratch,
-            &self.eligible,
-            self.wanted - count,
-            self.candidate.quota.now - count,
-        )
-        .count
+        count
+            + search::count(
+                &mut scratch,
+                &self.eligible,
+                self.wanted - count,
+                allowed - count,
+            )
+            .count
     }
 
     fn count_if(&self, empty: Scenario) -> Found {
-        let mut scratch = Scratch::new(self.cluster, self.candidate, empty);
+        let mut scratch = self.scratch(empty);
         let found = search::count(
             &mut scratch,
             &self.eligible,
             self.wanted,
-            self.candidate.quota.if_empty,
+            self.candidate.quota.copies(true),
         );
         Found {
             gave_up: found.gave_up || scratch.caveats().gave_up.is_some(),

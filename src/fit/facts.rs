@@ -8,12 +8,13 @@ use super::Question;
 use crate::{
     context::{Freshness, KindState, Origin, Snapshot},
     kinds::{Kind, OptionalModel},
-    model::{ObjectKey, PodTerm, Submission, Text, TextSet},
+    model::{ObjectKey, PodTerm, Text, TextSet},
     printable::quoted,
 };
 
 /// Each namespace costs a review by the API server, so past this many a caller needs the right in all.
 const MAX_NAMED_NAMESPACES: usize = 8;
+const MAX_UNCHECKED: usize = 100;
 
 pub enum Namespaces {
     All,
@@ -21,11 +22,12 @@ pub enum Namespaces {
 }
 
 /// The namespaces whose facts a fit would like to use.
-pub fn namespaces_used(submission: &Submission, own: &Text) -> Namespaces {
-    let terms = || submission.placement.pod_terms();
+pub fn namespaces_used(question: &Question) -> Namespaces {
+    let sets = &question.workload.sets;
+    let terms = || sets.iter().flat_map(|set| set.pod.all_pod_terms());
     let named: TextSet = terms()
         .flat_map(|term| term.namespaces.iter())
-        .chain([own])
+        .chain(sets.iter().map(|set| question.namespace_of(set)))
         .cloned()
         .collect();
     if terms().any(|term| term.namespace_selector.is_some())
@@ -41,6 +43,8 @@ pub struct Facts<'a, 'q> {
     pub snapshot: &'a Snapshot,
     freshness: &'q Freshness,
     question: &'q Question,
+    /// That of the pod that is being admitted.
+    pub namespace: &'q Text,
     now: Instant,
     unchecked: Vec<String>,
 }
@@ -56,7 +60,7 @@ pub enum Lookup<'a, T> {
 impl<'a, 'q> Facts<'a, 'q> {
     pub fn new(snapshot: &'a Snapshot, freshness: &'q Freshness, question: &'q Question) -> Self {
         let now = Instant::now();
-        let mut unchecked = question.submission.unchecked.clone();
+        let mut unchecked = question.workload.unchecked.clone();
         if freshness
             .assess(now)
             .is_ok_and(|assessment| assessment.stale.is_some())
@@ -67,6 +71,7 @@ impl<'a, 'q> Facts<'a, 'q> {
             snapshot,
             freshness,
             question,
+            namespace: &question.namespace,
             now,
             unchecked,
         }
@@ -77,7 +82,16 @@ impl<'a, 'q> Facts<'a, 'q> {
     }
 
     pub fn into_unchecked(self) -> Vec<String> {
-        self.unchecked.into_iter().unique().collect()
+        let mut unchecked = self.unchecked.into_iter().unique().collect_vec();
+        if unchecked.len() > MAX_UNCHECKED {
+            let rest = unchecked.split_off(MAX_UNCHECKED);
+            unchecked.push(format!("and {} more", rest.len()));
+        }
+        unchecked
+    }
+
+    pub fn is_dump(&self) -> bool {
+        matches!(self.freshness.origin, Origin::File { .. })
     }
 
     pub fn is_current(&self, kind: Kind) -> bool {
@@ -98,8 +112,7 @@ impl<'a, 'q> Facts<'a, 'q> {
 
     /// The same for a kind that the pod refers to, which a dump that has none has only left out.
     pub fn knows_named(&mut self, kind: Kind) -> bool {
-        let is_dump = matches!(self.freshness.origin, Origin::File { .. });
-        if is_dump && self.freshness.state(kind, self.now) == KindState::NotInstalled {
+        if self.is_dump() && self.freshness.state(kind, self.now) == KindState::NotInstalled {
             self.note(format!("{}: the dump has none", kind.plural()));
             return false;
         }
@@ -114,7 +127,7 @@ impl<'a, 'q> Facts<'a, 'q> {
         let is_companion = |(kind, name): &(String, String)| kind == kind_name && *name == key.name;
         match self.snapshot.objects.get(key) {
             Some(object) => Lookup::Found(object),
-            None if self.question.submission.companions.iter().any(is_companion) => {
+            None if self.question.workload.objects.iter().any(is_companion) => {
                 self.note(format!(
                     "{kind_name} {}: it is in the manifest, and not yet in the cluster",
                     quoted(&key.name)
@@ -128,7 +141,7 @@ impl<'a, 'q> Facts<'a, 'q> {
     /// The objects of a kind in the pod's namespace, or none if they are unknown or the caller may not use them.
     pub fn in_namespace<T: OptionalModel + 'a>(&mut self) -> Vec<(&'a ObjectKey, &'a T)> {
         let all = ObjectKey {
-            namespace: self.question.namespace.clone(),
+            namespace: self.namespace.clone(),
             name: "".into(),
         };
         // Asked first, so that a caller without the right cannot tell whether there are any.
@@ -138,8 +151,8 @@ impl<'a, 'q> Facts<'a, 'q> {
         let kind_name = T::KIND.declaration().name;
         for (_, name) in self
             .question
-            .submission
-            .companions
+            .workload
+            .objects
             .iter()
             .filter(|(kind, _)| kind == kind_name)
         {
@@ -160,12 +173,12 @@ impl<'a, 'q> Facts<'a, 'q> {
 
     /// Whether the caller may use `what` in the pod's own namespace.
     pub fn may_use_own(&mut self, what: &str) -> bool {
-        let own = &self.question.namespace;
+        let own = self.namespace;
         self.may_use(what, Some(own))
     }
 
     pub fn may_use_term(&mut self, what: &str, term: &PodTerm) -> bool {
-        let own = &self.question.namespace;
+        let own = self.namespace;
         (term.namespace_selector.is_none() || self.may_use(what, None))
             && term
                 .listed_namespaces(own)

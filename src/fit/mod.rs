@@ -1,12 +1,12 @@
-//! How many copies of a pod kube-scheduler would place, where, and why no more.
+//! Whether kube-scheduler would place all the pods of a workload, where, and why not.
 //!
 //! ```text
-//! submission ─► admission ─► candidate ─► rules ─► placement ─► answer
+//! pod sets ─► admission ─► candidates ─► rules ─► placement ─► answer
 //! ```
 //!
-//! [`admission`] does to the pod what the API server would. Each of the [`rules`] is one of kube-scheduler's plugins.
-//! [`scratch`] runs them over copies that are only assumed, [`search`] decides where to assume the next,
-//! and [`evaluation`] repeats that for each count in the answer.
+//! [`admission`] does to each pod what the API server would. Each of the [`rules`] is one of kube-scheduler's plugins.
+//! [`scratch`] runs them over copies that are only assumed, and [`search`] decides where to assume the next.
+//! [`evaluation`] repeats that for each count in the answer about one set, and [`together`] for several.
 
 mod admission;
 mod answer;
@@ -18,22 +18,31 @@ mod rules;
 mod scratch;
 mod search;
 mod ties;
+mod together;
 
-use self::{admission::Refusal, cluster::Cluster, facts::Facts};
+use itertools::Itertools;
+
+use self::{
+    admission::{Candidate, Refusal},
+    cluster::Cluster,
+    facts::Facts,
+    together::Plan,
+};
 pub use self::{
-    answer::{Answer, Rejected, Verdict},
+    answer::{Answer, Rejected, SetAnswer, Verdict},
     facts::{Namespaces, namespaces_used},
     obstacle::Obstacle,
 };
 use crate::{
     context::{Freshness, Snapshot},
     k8s::FieldError,
-    model::{Submission, Text},
+    model::{PodSet, Text, Workload},
     query::Filter,
 };
 
 pub struct Question {
-    pub submission: Submission,
+    pub workload: Workload,
+    /// For the pods that name none.
     pub namespace: Text,
     /// The namespaces whose facts the caller may use.
     pub permitted: Namespaces,
@@ -42,7 +51,13 @@ pub struct Question {
     pub max_nodes: usize,
 }
 
-/// It is an error if the pod turns out not to be valid.
+impl Question {
+    pub fn namespace_of<'q>(&'q self, set: &'q PodSet) -> &'q Text {
+        set.pod.namespace.as_ref().unwrap_or(&self.namespace)
+    }
+}
+
+/// It is an error if a pod turns out not to be valid.
 pub fn check<'a>(
     snapshot: &'a Snapshot,
     freshness: &Freshness,
@@ -52,18 +67,49 @@ pub fn check<'a>(
     let mut facts = Facts::new(snapshot, freshness, question);
     let considered = cluster
         .ids()
-        .filter(|node| question.filter.matches(cluster.entry(*node)));
-    let mut answer = match admission::admit(question, &mut facts) {
-        Ok(candidate) => {
-            rules::name_what_is_unknown(&candidate, &mut facts);
-            evaluation::answer(&cluster, &candidate, &Vec::from_iter(considered), question)
+        .filter(|node| question.filter.matches(cluster.entry(*node)))
+        .collect_vec();
+    let workload = &question.workload;
+    let mut admitted = Vec::new();
+    for set in 0..workload.sets.len() {
+        admitted.push(admission::admit(question, set, &mut facts)?);
+    }
+    let mut answer = if admitted.iter().any(Result::is_err) {
+        refusal(admitted, workload, considered.len())
+    } else {
+        let mut candidates = admitted.into_iter().flatten().collect_vec();
+        admission::name_shared_claims(&mut candidates, &mut facts);
+        for candidate in &candidates {
+            rules::name_what_is_unknown(candidate, &mut facts);
         }
-        Err(Refusal::Invalid(error)) => return Err(error),
-        Err(Refusal::Blocked(obstacle, requests)) => {
-            let wanted = question.submission.replicas.unwrap_or(1);
-            Answer::blocked(obstacle, *requests, wanted, considered.count())
+        if let [candidate] = &candidates[..] {
+            evaluation::answer(&cluster, candidate, &considered, question)
+        } else {
+            let plan = Plan::new(&cluster, workload, &candidates, &considered, &mut facts);
+            together::answer(&plan, &considered, question)
         }
     };
     answer.conclude(facts.into_unchecked());
     Ok(answer)
+}
+
+/// The answer when some set could run on no node.
+fn refusal<'a>(
+    admitted: Vec<Result<Candidate<'_>, Refusal>>,
+    workload: &Workload,
+    node_count: usize,
+) -> Answer<'a> {
+    let set_answer = |(outcome, set): (Result<Candidate<'_>, Refusal>, &PodSet)| {
+        let count = set.count.unwrap_or(1);
+        match outcome {
+            Ok(candidate) => SetAnswer::new((*candidate.pod.requests).clone(), count),
+            Err(Refusal { obstacle, requests }) => {
+                let mut answer = SetAnswer::new(*requests, count);
+                answer.block(obstacle, node_count);
+                answer
+            }
+        }
+    };
+    let pairs = admitted.into_iter().zip(&workload.sets);
+    Answer::of_unplaced(pairs.map(set_answer).collect())
 }

@@ -19,6 +19,8 @@ pub enum Obstacle {
     NodeSelector(Text, Text),
     NodeAffinity,
     OperatingSystem,
+    /// The node lacks a label whose value the pods must share.
+    NoDomainLabel(Text),
     Unreadable,
     HostPort(HostPort),
     Insufficient(ResourceName),
@@ -39,4 +41,8 @@ pub enum Obstacle {
     InsufficientDevices(Text),
     /// The pod would fit but for pods that are nominated to the node.
     Nominated,
+    /// The pods must share their value of this label, and have gone where it is another.
+    OtherDomain(Text),
+    /// The room that the node had has gone to the workload's own pods.
+    OwnPods,
 }

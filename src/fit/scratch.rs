@@ -7,26 +7,28 @@ use super::{
     Obstacle,
     admission::Candidate,
     cluster::{Cluster, NodeId},
-    rules::{self, Caveats, Reject, Rules, Scenario, Setting, Spread, UNLIMITED},
-    ties::Tie,
+    rules::{self, Caveats, Reject, Rule, Rules, Scenario, Setting, Spread, UNLIMITED},
+    ties::{Domain, Tie},
 };
-use crate::model::Pod;
+use crate::{address::address, model::Pod};
 
 /// How many times nodes may be judged where the number is not bounded by the cluster's size.
 const BUDGET: usize = 300_000;
 
 pub struct Scratch<'a> {
     pub cluster: &'a Cluster<'a>,
-    copy: &'a Pod,
+    setting: Setting<'a>,
     rules: Rules<'a>,
-    /// For each rule, whether a copy elsewhere can make it give way.
-    is_balancing: Vec<bool>,
+    /// For each rule, the loosest question that it still takes part in.
+    firmness: Vec<Ask>,
     /// Only those that the candidate does not outrank.
     nominated: HashMap<NodeId, Vec<&'a Pod>>,
     /// The pods that may be evicted and bear on other nodes too, highest priority first.
     victims: HashMap<NodeId, Vec<&'a Pod>>,
     steps: Vec<Step<'a>>,
     judgements: usize,
+    /// Like `judgements`, but of every kind, and never reset.
+    work: usize,
 }
 
 enum Step<'a> {
@@ -34,20 +36,25 @@ enum Step<'a> {
     Evicted(NodeId, &'a Pod),
 }
 
-/// Which rules to ask.
-#[derive(Clone, Copy, PartialEq)]
+/// Which rules to ask, from most to fewest.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Ask {
     All,
+    /// Not those that a copy elsewhere could make give way.
     AllButBalancing,
+    /// Nor those that another set's pods could.
+    OnlyFirm,
 }
 
 impl<'a> Scratch<'a> {
-    pub fn new(cluster: &'a Cluster<'a>, candidate: &'a Candidate<'a>, scenario: Scenario) -> Self {
-        let rules = rules::prepare(Setting {
+    pub fn new(setting: Setting<'a>) -> Self {
+        let Setting {
             cluster,
             candidate,
             scenario,
-        });
+            ..
+        } = setting;
+        let rules = rules::prepare(setting);
         let mut nominated = HashMap::<_, Vec<_>>::default();
         for pod in cluster.snapshot.pod_index.nominated() {
             if !scenario.is_empty()
@@ -65,26 +72,19 @@ impl<'a> Scratch<'a> {
                 .flatten();
             let lower = counted
                 .filter(|(_, pod)| pod.priority < priority)
-                .unique_by(|(_, pod)| std::ptr::from_ref(*pod));
+                .unique_by(|(_, pod)| address(*pod));
             for (node, pod) in
                 lower.sorted_by_key(|(_, pod)| (std::cmp::Reverse(pod.priority), &pod.key))
             {
                 victims.entry(*node).or_default().push(*pod);
             }
         }
-        let is_balancing = rules
-            .iter()
-            .map(|rule| {
-                rule.ties()
-                    .iter()
-                    .any(|tie| matches!(tie, Tie::Balanced(_)))
-            })
-            .collect();
         Self {
             cluster,
-            copy: &candidate.pod,
+            setting,
+            firmness: rules.iter().map(|rule| firmness(&**rule)).collect(),
             rules,
-            is_balancing,
+            work: 0,
             nominated,
             victims,
             steps: Vec::new(),
@@ -102,6 +102,20 @@ impl<'a> Scratch<'a> {
         self.with_victims_gone(node, |scratch| {
             scratch.room_with_nominated(node, Ask::AllButBalancing, &mut |_| {})
         })
+    }
+
+    /// The same, wherever the other sets go too.
+    pub fn most_room(&mut self, node: NodeId) -> i64 {
+        self.with_victims_gone(node, |scratch| {
+            scratch.room_with_nominated(node, Ask::OnlyFirm, &mut |_| {})
+        })
+    }
+
+    /// So many pods of another set are now on the node, or with a negative count have left it. They are not undone.
+    pub fn add_others(&mut self, node: NodeId, other: &'a Candidate<'a>, count: i64) {
+        for rule in &mut self.rules {
+            rule.add_others(node, other, count);
+        }
     }
 
     /// Assumes as many copies as the node takes, up to `at_most`, and returns how many.
@@ -157,7 +171,32 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn ties(&self) -> Vec<Tie<'_, 'a>> {
-        self.rules.iter().flat_map(|rule| rule.ties()).collect()
+        let Setting {
+            candidate,
+            all_sets,
+            ..
+        } = self.setting;
+        // Where there are several sets, whoever places them has chosen the domain already.
+        let chooses_domain = !candidate.same_domain.is_empty() && all_sets.len() == 1;
+        let domain = chooses_domain
+            .then(|| Tie::FollowsFirst(Domain::Labels(candidate.same_domain.clone())));
+        self.rules
+            .iter()
+            .flat_map(|rule| rule.ties())
+            .chain(domain)
+            .collect()
+    }
+
+    pub fn scenario(&self) -> Scenario {
+        self.setting.scenario
+    }
+
+    pub fn depends_on_other_sets(&self) -> bool {
+        self.rules.iter().any(|rule| rule.depends_on_other_sets())
+    }
+
+    pub fn work(&self) -> usize {
+        self.work
     }
 
     pub fn caveats(&self) -> Caveats {
@@ -195,6 +234,7 @@ impl<'a> Scratch<'a> {
 
     /// A node has to pass both with its nominated pods and without, since they may never arrive.
     fn room_with_nominated(&mut self, node: NodeId, ask: Ask, reject: &mut Reject<'_>) -> i64 {
+        self.work += 1;
         let without = self.room(node, ask, UNLIMITED, reject);
         let Some(nominated) = self.nominated.get(&node).filter(|_| without > 0).cloned() else {
             return without;
@@ -210,8 +250,8 @@ impl<'a> Scratch<'a> {
 
     fn room(&self, node: NodeId, ask: Ask, at_most: i64, reject: &mut Reject<'_>) -> i64 {
         let mut room = at_most;
-        for (rule, is_balancing) in self.rules.iter().zip(&self.is_balancing) {
-            if room > 0 && (ask == Ask::All || !is_balancing) {
+        for (rule, firmness) in self.rules.iter().zip(&self.firmness) {
+            if room > 0 && ask <= *firmness {
                 room = room.min(rule.room(node, room, reject));
             }
         }
@@ -262,7 +302,7 @@ impl<'a> Scratch<'a> {
     fn add_copies(&mut self, node: NodeId, count: i64) {
         self.rules
             .iter_mut()
-            .for_each(|rule| rule.add_copies(node, self.copy, count));
+            .for_each(|rule| rule.add_copies(node, &self.setting.candidate.pod, count));
     }
 
     fn add_victim(&mut self, node: NodeId, pod: &Pod, count: i64) {
@@ -273,5 +313,19 @@ impl<'a> Scratch<'a> {
         {
             rule.add_pod(node, pod, count);
         }
+    }
+}
+
+fn firmness(rule: &dyn Rule<'_>) -> Ask {
+    if rule
+        .ties()
+        .iter()
+        .any(|tie| matches!(tie, Tie::Balanced(_)))
+    {
+        Ask::All
+    } else if rule.depends_on_other_sets() {
+        Ask::AllButBalancing
+    } else {
+        Ask::OnlyFirm
     }
 }

@@ -3,7 +3,9 @@
 //! Whatever is found is a valid placement. Most rules give the same count in any order; for the others, one order is
 //! tried, and more only while it has too few.
 
-use foldhash::{HashMap, HashSet};
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::{HashMap, HashSet, quality::FixedState};
 use itertools::Itertools;
 
 use super::{
@@ -12,8 +14,8 @@ use super::{
     ties::{self, Domain, Tie},
 };
 
-/// Past this many copies, trying every order could never finish.
-const MAX_COPIES_TO_TRY_ALL_ORDERS: i64 = 64;
+/// Past this many pods, trying every order could never finish.
+pub const MAX_PODS_TO_ENUMERATE: i64 = 64;
 
 #[derive(Clone, Copy, Default)]
 pub struct Found {
@@ -69,6 +71,25 @@ pub fn place(
         },
         placed,
     )
+}
+
+/// Assumes up to `count` copies on `nodes`, and leaves them there.
+pub fn assume_up_to(scratch: &mut Scratch<'_>, nodes: &[NodeId], count: i64) -> Found {
+    if let ([node], 1) = (nodes, count) {
+        return Found {
+            count: scratch.place(*node, 1),
+            ..Found::default()
+        };
+    }
+    if !scratch.are_nodes_independent() {
+        return fill(scratch, nodes, count, count);
+    }
+    let rooms = rooms(scratch, nodes);
+    let (found, placed) = place(scratch, nodes, &rooms, count, count);
+    for (node, copies) in placed {
+        scratch.assume(node, copies);
+    }
+    found
 }
 
 /// The start of `counts`, cut off where its total reaches `limit`.
@@ -197,16 +218,8 @@ fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i6
     if count < wanted && wanted <= bound {
         let greedy = scratch.placed_since(start);
         scratch.undo_to(start);
-        let can_try = wanted <= MAX_COPIES_TO_TRY_ALL_ORDERS;
-        if can_try
-            && any_order(
-                scratch,
-                &open,
-                wanted,
-                &mut Vec::new(),
-                &mut HashSet::default(),
-            )
-        {
+        let can_try = wanted <= MAX_PODS_TO_ENUMERATE;
+        if can_try && any_order(scratch, &open, wanted, &mut Visited::default()) {
             count = wanted + many_passes(scratch, &open, limit - wanted);
         } else {
             gave_up = !can_try || scratch.is_over_budget();
@@ -298,20 +311,15 @@ fn domains_in_turn(
     nodes
 }
 
-/// Tries every order of placing `missing` more copies, and leaves them assumed if one works. `chosen` is where the
-/// copies so far are, and `dead_ends` has the sets of places from which there is no way on.
+/// Tries every order of placing `missing` more copies, and leaves them assumed if one works.
 fn any_order(
     scratch: &mut Scratch<'_>,
     nodes: &[NodeId],
     missing: i64,
-    chosen: &mut Vec<NodeId>,
-    dead_ends: &mut HashSet<Vec<NodeId>>,
+    visited: &mut Visited,
 ) -> bool {
     if missing == 0 {
         return true;
-    }
-    if !dead_ends.insert(chosen.iter().copied().sorted_unstable().collect()) {
-        return false;
     }
     let mark = scratch.mark();
     for node in nodes {
@@ -319,13 +327,36 @@ fn any_order(
             break;
         }
         if scratch.place(*node, 1) > 0 {
-            chosen.push(*node);
-            if any_order(scratch, nodes, missing - 1, chosen, dead_ends) {
+            if visited.enter(node) && any_order(scratch, nodes, missing - 1, visited) {
                 return true;
             }
-            chosen.pop();
+            visited.leave(node);
             scratch.undo_to(mark);
         }
     }
     false
+}
+
+/// The partial placements that a search has been through. Each is known by the sum of its pods' hashes, which is the
+/// same in whatever order they came.
+#[derive(Default)]
+pub struct Visited {
+    current: u64,
+    seen: HashSet<u64>,
+}
+
+impl Visited {
+    /// Adds a pod to the current placement, and says whether the result is new.
+    pub fn enter(&mut self, place: impl Hash) -> bool {
+        self.current = self
+            .current
+            .wrapping_add(FixedState::default().hash_one(place));
+        self.seen.insert(self.current)
+    }
+
+    pub fn leave(&mut self, place: impl Hash) {
+        self.current = self
+            .current
+            .wrapping_sub(FixedState::default().hash_one(place));
+    }
 }

@@ -117,10 +117,11 @@ impl NodeInfoService for Info {
     ) -> Answer<api::CheckFitResponse> {
         self.reader.catch_up(&request.get_ref().after).await?;
         let mut question = wire::question(request.get_ref())?;
-        let used = fit::namespaces_used(&question.submission, &question.namespace);
+        let used = fit::namespaces_used(&question);
+        let own = question.namespace_of(&question.workload.sets[0]);
         question.permitted = self
             .access
-            .permitted(request.metadata().as_ref(), used, &question.namespace)
+            .permitted(request.metadata().as_ref(), used, own)
             .await?;
         Ok(self
             .unread

@@ -46,8 +46,9 @@ impl FieldError {
 }
 
 fn join(path: &str, field: impl Display) -> String {
-    if path.is_empty() {
-        field.to_string()
+    // A path may begin with the name of its object, and a colon.
+    if path.is_empty() || path.ends_with(": ") {
+        format!("{path}{field}")
     } else {
         format!("{path}.{field}")
     }

@@ -22,6 +22,7 @@ mod template;
 mod tenant_quota;
 mod text;
 mod version;
+mod workload;
 
 pub use edit::NodeEdit;
 pub use inventory::{CapacityType, Inventory};
@@ -44,3 +45,4 @@ pub use template::{PodIdentity, Template, is_per_pod_label};
 pub use tenant_quota::TenantQuota;
 pub use text::{Text, TextSet};
 pub use version::KubeVersion;
+pub use workload::{DomainGroup, PodSet, Workload};

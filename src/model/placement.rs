@@ -1,6 +1,6 @@
 //! What a pod says about where it may run.
 
-use super::{Effect, Node, PodIdentity, Selector, Taint, Text, TextSet, Toleration};
+use super::{Effect, Node, Pod, PodIdentity, Selector, Taint, Text, TextSet, Toleration};
 
 /// Only what is required. A preference never keeps a pod off a node.
 #[derive(Clone, Debug, Default)]
@@ -93,6 +93,11 @@ impl Placement {
         }
     }
 
+    /// Whether it has no rule that looks at other pods.
+    pub fn is_only_about_nodes(&self) -> bool {
+        self.pod_terms().next().is_none() && self.spread.is_empty()
+    }
+
     pub fn pod_terms(&self) -> impl Iterator<Item = &PodTerm> {
         self.affinity.iter().chain(&self.anti_affinity)
     }
@@ -118,5 +123,14 @@ impl PodTerm {
         self.selector
             .as_ref()
             .is_some_and(|selector| selector.matches_with(|key| pod.label(key)))
+    }
+}
+
+impl SpreadConstraint {
+    /// `owner` is the namespace of the pod that has the constraint.
+    pub fn matches(&self, owner: &Text, pod: &Pod) -> bool {
+        let selector = self.selector.as_ref();
+        pod.key.namespace == *owner
+            && selector.is_some_and(|selector| selector.matches_with(|key| pod.identity.label(key)))
     }
 }

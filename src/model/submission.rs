@@ -1,16 +1,14 @@
 //! A pod that does not exist yet, as the API server has it after its own defaults and before admission.
 
 use super::{
-    ContainerKind, HostPort, KubeVersion, Labels, Placement, Quantity, ResourceList, ResourceName,
-    Text,
+    ContainerKind, HostPort, KubeVersion, Labels, Placement, PodTerm, Quantity, ResourceList,
+    ResourceName, Text,
     accounting::{Demand, Stages},
     devices::ClaimSpec,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Submission {
-    /// That of the pod, or of its workload.
-    pub name: String,
     pub namespace: Option<Text>,
     /// The path to the pod spec in the manifest, with a dot after it unless it is empty.
     pub path_prefix: String,
@@ -29,17 +27,17 @@ pub struct Submission {
     pub claims: Vec<Text>,
     pub claims_per_copy: Vec<ClaimTemplate>,
     pub device_claims: Vec<PodDeviceClaim>,
-    /// How many copies its workload runs at once, if it says.
-    pub replicas: Option<i64>,
+
     /// Set for a DaemonSet's pod.
     pub one_per_node: bool,
-    /// The kind and name of each other object in the same manifest.
-    pub companions: Vec<(String, String)>,
+
     /// The fields that need a feature which nodes have to declare.
     pub needs_node_features: Vec<String>,
     pub security: SecurityDepartures,
-    /// The constraints that the fields above do not capture.
-    pub unchecked: Vec<String>,
+    /// A label that a webhook sets to the pod's priority.
+    pub priority_label: Option<Text>,
+    /// Anti-affinity that a webhook adds. With a `priority_label`, it is only against pods of the same priority.
+    pub exclusion: Option<PodTerm>,
 }
 
 /// For each level of the Pod Security Standards, the path to a field that it may not allow.
@@ -91,6 +89,11 @@ pub enum ClaimSource {
 }
 
 impl Submission {
+    /// Including the one that admission will add.
+    pub fn all_pod_terms(&self) -> impl Iterator<Item = &PodTerm> {
+        self.placement.pod_terms().chain(&self.exclusion)
+    }
+
     /// One side of the pod's requirements, in the form that is summed. `part` picks the side.
     pub fn demand(&self, part: fn(&Requirements) -> &ResourceList) -> Demand {
         let stages = |requirements| Stages {

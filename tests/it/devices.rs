@@ -383,3 +383,20 @@ async fn copies_that_share_a_local_device_go_to_the_best_node_even_if_they_also_
         9
     );
 }
+
+#[tokio::test]
+async fn a_quota_on_devices_is_named_for_a_plain_request_that_a_class_serves() {
+    let hard = json!({ "gpu.nvidia.com.deviceclass.resource.k8s.io/devices": "1" });
+    let fields = json!({ "spec": { "hard": hard }, "status": { "hard": hard, "used": hard } });
+    let quota = object("v1", "ResourceQuota", "default/team", fields);
+    let server = Server::of(
+        &[node("a", Null), gpu_class(), gpu_slice("a", 2), quota],
+        "",
+    )
+    .await;
+    let reply = server.fit(&pod("new", "", gpus(1), Null), &[]).await;
+    assert_eq!(
+        reply.unchecked,
+        ["ResourceQuota \"team\": new device claims"]
+    );
+}

@@ -26,4 +26,5 @@ mod support;
 mod tls;
 mod top;
 mod verdicts;
+mod workloads;
 mod writes;

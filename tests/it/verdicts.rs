@@ -378,3 +378,16 @@ async fn preemption_never_evicts_the_last_pod_that_the_candidate_has_to_be_near(
         .await;
     assert_eq!(bypassing.replicas_with_preemption, 0);
 }
+
+#[tokio::test]
+async fn a_dump_of_some_namespaces_does_not_deny_the_others() {
+    let namespace = |name| object("v1", "Namespace", name, Null);
+    let elsewhere = merged(
+        wanting(Null),
+        json!({ "metadata": { "namespace": "other" } }),
+    );
+    let mut objects = vec![node("a", Null), namespace("team")];
+    assert_eq!(verdict(&objects, &elsewhere).await.0, Verdict::Fits);
+    objects.push(namespace("default"));
+    assert_eq!(verdict(&objects, &elsewhere).await.0, Verdict::Never);
+}

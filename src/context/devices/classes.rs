@@ -86,7 +86,7 @@ impl Classes {
         devices: impl Iterator<Item = (&'a Pool, &'a PoolDevice)>,
         own: Option<&Resources>,
     ) -> DeviceCounts {
-        let mut counted = Vec::new();
+        let mut counts = DeviceCounts::default();
         for (pool, each) in devices {
             let device = each.device();
             let is_usable =
@@ -102,23 +102,19 @@ impl Classes {
                     .extended_resource
                     .iter()
                     .filter(|name| own.is_none_or(|own| own.get(name) == 0));
-                counted.extend(
-                    extended
-                        .chain([&class.resource])
-                        .map(|name| (name, [true, is_usable, each.is_taken])),
-                );
+                let one = extended
+                    .chain([&class.resource])
+                    .map(|name| (name.clone(), 1))
+                    .collect();
+                counts.capacity.add(Sign::Plus, &one);
+                if is_usable {
+                    counts.allocatable.add(Sign::Plus, &one);
+                }
+                if each.is_taken {
+                    counts.taken.add(Sign::Plus, &one);
+                }
             }
         }
-        let [capacity, allocatable, taken] = [0, 1, 2].map(|figure| {
-            counted
-                .iter()
-                .map(|(name, counts)| ((*name).clone(), counts[figure].into()))
-                .collect()
-        });
-        DeviceCounts {
-            capacity,
-            allocatable,
-            taken,
-        }
+        counts
     }
 }

@@ -89,6 +89,12 @@ fn driver<'a>(name: &Text, facts: &Facts<'a, '_>) -> Option<&'a CsiDriver> {
 }
 
 impl<'a> Claims<'a> {
+    /// The driver of each volume that is made for every copy.
+    pub fn drivers_per_copy(&self) -> impl Iterator<Item = &'a Text> {
+        let own = self.waiting.iter().filter(|claim| !claim.is_shared);
+        own.map(|claim| &claim.class.provisioner)
+    }
+
     fn add_shared(
         &mut self,
         name: &Text,

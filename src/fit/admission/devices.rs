@@ -8,14 +8,15 @@ use std::{
 use itertools::Itertools;
 
 use crate::{
+    context::{Pool, Snapshot},
     device_selector::{self, Failure, Selector},
     fit::facts::{Facts, Lookup},
     kinds::Kind,
     model::{
         ClaimSource, KubeVersion, ObjectKey, PodDeviceClaim, ResourceName, Submission, Text,
         devices::{
-            CLASS_PREFIX, ClaimSpec, Constraint, DeviceClaim, DeviceClaimTemplate, DeviceClass,
-            DeviceRequest, Reach,
+            CLASS_PREFIX, ClaimSpec, Constraint, Device, DeviceClaim, DeviceClaimTemplate,
+            DeviceClass, DeviceRequest, Reach,
         },
         policy::Namespace,
     },
@@ -37,9 +38,16 @@ pub struct DeviceNeeds<'a> {
     pub max_copies: Option<i64>,
     /// After this, no selector is run on a device that it has not seen.
     pub deadline: Instant,
+    /// The pools that several nodes reach, and that bear on the claims.
+    pub shared_pools: Vec<&'a Pool>,
+    /// Whether the claims could get something that another node could have had.
+    pub uses_shared_pool: bool,
 }
 
 pub struct OpenClaim {
+    pub name: Text,
+    /// Whether it can get only devices that one node has to itself.
+    pub is_local: bool,
     pub role: Role,
     /// The alternatives of each request.
     pub requests: Vec<Vec<Request>>,
@@ -73,6 +81,8 @@ pub fn resolve<'a>(
         allocated: Vec::new(),
         max_copies: None,
         deadline: Instant::now() + TIME_FOR_SELECTORS,
+        shared_pools: Vec::new(),
+        uses_shared_pool: false,
     };
     let extended = extended_requests(pod, facts);
     if (pod.device_claims.is_empty() && extended.is_empty()) || !knows_devices(facts) {
@@ -92,7 +102,12 @@ pub fn resolve<'a>(
     }
     for (name, spec) in extended {
         needs
-            .open(Role::Extended(name.clone()), &spec, facts)
+            .open(
+                &Text::new(name.as_str()),
+                Role::Extended(name.clone()),
+                &spec,
+                facts,
+            )
             .map_err(|cause| format!("{name}: {cause}"))?;
     }
     if needs
@@ -107,6 +122,7 @@ pub fn resolve<'a>(
         ));
         needs.claims.clear();
     }
+    needs.find_shared_pools(facts.snapshot);
     Ok(needs)
 }
 
@@ -132,7 +148,7 @@ fn knows_devices(facts: &mut Facts<'_, '_>) -> bool {
 }
 
 /// The plain requests that a class can serve, as claims. Each container gets devices of its own.
-fn extended_requests(
+pub fn extended_requests(
     pod: &Submission,
     facts: &mut Facts<'_, '_>,
 ) -> Vec<(ResourceName, ClaimSpec)> {
@@ -171,6 +187,43 @@ impl<'a> DeviceNeeds<'a> {
             .any(|claim| matches!(&claim.role, Role::Extended(name) if name == resource))
     }
 
+    /// Whether they ask for the very same, so that it makes no difference whose pod comes first.
+    pub fn is_like(&self, other: &Self) -> bool {
+        itertools::equal(self.wishes(), other.wishes())
+    }
+
+    fn wishes(&self) -> impl Iterator<Item = (Vec<&DeviceRequest>, &[Constraint])> {
+        self.claims.iter().map(|claim| {
+            let specs = claim.requests.iter().flatten().map(|request| &request.spec);
+            (specs.collect(), &claim.constraints[..])
+        })
+    }
+
+    fn find_shared_pools(&mut self, snapshot: &'a Snapshot) {
+        for (pool, _) in snapshot.devices.shared.values() {
+            let mut is_of_use = false;
+            for claim in &mut self.claims {
+                let mut pairs = claim
+                    .requests
+                    .iter()
+                    .flatten()
+                    .cartesian_product(&pool.devices);
+                if pairs.any(|(request, each)| {
+                    request
+                        .selects(each.device(), self.deadline)
+                        .unwrap_or(true)
+                }) {
+                    claim.is_local = false;
+                    is_of_use = true;
+                }
+            }
+            self.uses_shared_pool |= is_of_use;
+            if is_of_use || pool.is_incomplete || pool.is_in_error {
+                self.shared_pools.push(pool);
+            }
+        }
+    }
+
     fn add(
         &mut self,
         claim: &PodDeviceClaim,
@@ -189,10 +242,14 @@ impl<'a> DeviceNeeds<'a> {
             ));
         }
         match (claim.source, &claim.spec) {
-            (ClaimSource::Template, Some(spec)) => self.open(Role::PerCopy, spec, facts),
+            (ClaimSource::Template, Some(spec)) => {
+                self.open(&claim.name, Role::PerCopy, spec, facts)
+            }
             _ if !facts.may_use_own("device claims") => Ok(()),
             (ClaimSource::Template, None) => match facts.find::<DeviceClaimTemplate>(&key) {
-                Lookup::Found(template) => self.open(Role::PerCopy, &template.0, facts),
+                Lookup::Found(template) => {
+                    self.open(&claim.name, Role::PerCopy, &template.0, facts)
+                }
                 Lookup::Missing => Err("the template does not exist".into()),
                 Lookup::Unknown => Ok(()),
             },
@@ -200,10 +257,12 @@ impl<'a> DeviceNeeds<'a> {
             (ClaimSource::Claim, Some(spec))
                 if facts.snapshot.objects.get::<DeviceClaim>(&key).is_none() =>
             {
-                self.open(Role::Shared, spec, facts)
+                self.open(&claim.name, Role::Shared, spec, facts)
             }
             (ClaimSource::Claim, _) => match facts.find::<DeviceClaim>(&key) {
-                Lookup::Found(DeviceClaim::Waiting(spec)) => self.open(Role::Shared, spec, facts),
+                Lookup::Found(DeviceClaim::Waiting(spec)) => {
+                    self.open(&claim.name, Role::Shared, spec, facts)
+                }
                 Lookup::Found(DeviceClaim::Allocated(allocation)) => {
                     self.allocated.push((claim.name.clone(), &allocation.reach));
                     self.limit_copies(MAX_USERS - allocation.user_count);
@@ -223,6 +282,7 @@ impl<'a> DeviceNeeds<'a> {
     /// A claim with a selector that cannot be run is left out, and named.
     fn open(
         &mut self,
+        name: &Text,
         role: Role,
         spec: &ClaimSpec,
         facts: &mut Facts<'_, '_>,
@@ -251,11 +311,29 @@ impl<'a> DeviceNeeds<'a> {
             self.limit_copies(MAX_USERS);
         }
         self.claims.push(OpenClaim {
+            name: name.clone(),
+            is_local: true,
             role,
             requests,
             constraints: spec.constraints.clone(),
         });
         Ok(())
+    }
+}
+
+impl Request {
+    pub fn selects(&self, device: &Device, deadline: Instant) -> Result<bool, Failure> {
+        for selector in &self.selectors {
+            let matches = match selector.remembered(&device.description) {
+                Some(outcome) => outcome,
+                None if Instant::now() < deadline => selector.matches(&device.description),
+                None => Err(Failure::TooCostly("takes too long for this many devices")),
+            };
+            if !matches? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -1,7 +1,9 @@
 //! What the API server's admission plugins would do to a pod, from the cluster's own objects.
 
+mod between_sets;
 mod claims;
 mod devices;
+mod exclusion;
 mod limit_range;
 mod namespace;
 mod priority;
@@ -11,11 +13,16 @@ mod runtime_class;
 use internment::ArcIntern;
 
 pub use self::{
+    between_sets::name_shared_claims,
     claims::{Claims, WaitingClaim},
     devices::{DeviceNeeds, OpenClaim, Request, Role},
-    quota::Allowance,
+    quota::{Allowance, QuotaLine},
 };
-use super::{Obstacle, Question, facts::Facts};
+use super::{
+    Obstacle, Question,
+    cluster::{Cluster, NodeId},
+    facts::Facts,
+};
 use crate::{
     k8s::FieldError,
     kinds::Kind,
@@ -40,25 +47,68 @@ pub struct Candidate<'a> {
     pub quota: Allowance,
     pub may_preempt: bool,
     pub one_per_node: bool,
+    /// The node labels whose values all copies must share.
+    pub same_domain: Vec<Text>,
 }
 
-pub enum Refusal {
-    /// The pod is wrong whatever the cluster.
-    Invalid(FieldError),
-    /// It could run on no node. Its requests are as far as they had been worked out.
-    Blocked(Obstacle, Box<Resources>),
+/// Why a pod could run on no node.
+pub struct Refusal {
+    pub obstacle: Obstacle,
+    /// As far as they had been worked out.
+    pub requests: Box<Resources>,
 }
 
-pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candidate<'a>, Refusal> {
-    let mut pod = question.submission.clone();
-    let outcome = run_plugins(&mut pod, &question.namespace, facts);
+impl Candidate<'_> {
+    /// How much of a resource a copy needs of any node itself, which is none if a device claim can stand in for it.
+    pub fn need_of_node(&self, resource: &ResourceName) -> i128 {
+        let need = self.needs.iter().find(|(name, _)| name == resource);
+        need.filter(|_| !self.devices.provides(resource))
+            .map_or(0, |(_, amount)| *amount)
+    }
+
+    pub fn could_preempt_on(&self, cluster: &Cluster<'_>, nodes: &[NodeId]) -> bool {
+        let has_victims =
+            |node: &NodeId| cluster.entry(*node).usage.has_pods_below(self.pod.priority);
+        self.may_preempt && nodes.iter().any(has_victims)
+    }
+}
+
+/// Admits the pod of one set. It is an error if the pod is wrong whatever the cluster.
+pub fn admit<'a, 'q>(
+    question: &'q Question,
+    set: usize,
+    facts: &mut Facts<'a, 'q>,
+) -> Result<Result<Candidate<'a>, Refusal>, FieldError> {
+    let workload = &question.workload;
+    let namespace = question.namespace_of(&workload.sets[set]);
+    facts.namespace = namespace;
+    let mut pod = workload.sets[set].pod.clone();
+    let outcome = run_plugins(&mut pod, namespace, facts);
     // Only now, since a limit range could have supplied it.
     if let Some(error) = missing_limit(&pod) {
-        return Err(Refusal::Invalid(error));
+        return Err(error);
     }
+    Ok(match outcome {
+        Ok(resolved) => Ok(Candidate {
+            same_domain: workload.domain_keys(set).cloned().collect(),
+            ..candidate(pod, resolved, facts)
+        }),
+        Err(obstacle) => Err(Refusal {
+            obstacle,
+            requests: Box::new(requests(&pod)),
+        }),
+    })
+}
+
+/// What the plugins have found in the cluster.
+type Resolved<'a> = (Allowance, Claims<'a>, DeviceNeeds<'a>);
+
+fn candidate<'a>(
+    mut pod: Submission,
+    (quota, claims, devices): Resolved<'a>,
+    facts: &mut Facts<'a, '_>,
+) -> Candidate<'a> {
     let requests = requests(&pod);
-    let (quota, claims, devices) =
-        outcome.map_err(|obstacle| Refusal::Blocked(obstacle, Box::new(requests.clone())))?;
     if facts.snapshot.version >= KubeVersion::V1_36 {
         for path in &pod.needs_node_features {
             facts.note(format!(
@@ -81,8 +131,8 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
         facts.note("minDomains: each pod of a DaemonSet sees only its own node".into());
     }
     drop_unusable_selectors(&mut pod.placement, facts);
-    let namespace = question.namespace.clone();
-    Ok(Candidate {
+    let namespace = facts.namespace.clone();
+    Candidate {
         needs: needs(&requests, facts),
         pod: Pod {
             identity: PodIdentity::new(
@@ -110,7 +160,8 @@ pub fn admit<'a>(question: &Question, facts: &mut Facts<'a, '_>) -> Result<Candi
         quota,
         may_preempt: is_scheduled && pod.may_preempt.unwrap_or(true),
         one_per_node: pod.one_per_node,
-    })
+        same_domain: Vec::new(),
+    }
 }
 
 /// In the API server's order.
@@ -118,12 +169,13 @@ fn run_plugins<'a>(
     pod: &mut Submission,
     namespace: &Text,
     facts: &mut Facts<'a, '_>,
-) -> Result<(Allowance, Claims<'a>, DeviceNeeds<'a>), Obstacle> {
+) -> Result<Resolved<'a>, Obstacle> {
     limit_range::apply(pod, facts).map_err(Obstacle::Admission)?;
     namespace::check(pod, namespace, facts).map_err(Obstacle::Admission)?;
     priority::apply(pod, facts).map_err(Obstacle::Admission)?;
     pod.placement.add_default_tolerations();
     runtime_class::apply(pod, facts).map_err(Obstacle::Admission)?;
+    exclusion::apply(pod);
     let quota = quota::allowance(pod, facts).map_err(Obstacle::Admission)?;
     let claims = claims::resolve(pod, namespace, facts).map_err(Obstacle::VolumeClaim)?;
     let devices = devices::resolve(pod, namespace, facts).map_err(Obstacle::DeviceClaim)?;

@@ -14,8 +14,8 @@ pub fn check(pod: &Submission, name: &Text, facts: &mut Facts<'_, '_>) -> Result
         return Ok(());
     }
     match facts.find::<Namespace>(&ObjectKey::cluster_wide(name)) {
-        // It cannot be deleted, so a dump has only left it out.
-        Lookup::Missing if &**name == "default" => Ok(()),
+        // `default` cannot be deleted, so a dump that lacks it has only some of the namespaces.
+        Lookup::Missing if facts.is_dump() && !has_default(facts) => Ok(()),
         Lookup::Missing => Err(format!("namespace {} does not exist", quoted(name))),
         Lookup::Found(namespace) if namespace.terminating => {
             Err(format!("namespace {} is being deleted", quoted(name)))
@@ -42,4 +42,9 @@ fn name_security_departure(pod: &Submission, namespace: &Namespace, facts: &mut 
     if let Some(path) = departure {
         facts.note(format!("{path}: the namespace enforces the {level} Pod Security Standard, which may refuse this"));
     }
+}
+
+fn has_default(facts: &Facts<'_, '_>) -> bool {
+    let key = ObjectKey::cluster_wide("default");
+    facts.snapshot.objects.get::<Namespace>(&key).is_some()
 }

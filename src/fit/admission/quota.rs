@@ -1,9 +1,11 @@
 //! The ResourceQuota plugin.
 
+use std::fmt;
+
 use crate::{
     fit::facts::Facts,
     model::{
-        KubeVersion, Requirements, ResourceName, Resources, Submission, accounting,
+        KubeVersion, ObjectKey, Requirements, ResourceName, Resources, Submission, accounting,
         policy::{QuotaScope, ResourceQuota},
         saturate,
     },
@@ -11,20 +13,72 @@ use crate::{
 };
 
 /// How many copies the namespace's quotas let in.
+#[derive(Default)]
 pub struct Allowance {
-    pub now: i64,
-    /// With nothing else counted against them.
-    pub if_empty: i64,
-    /// The quota and the line that set `now`.
-    pub tightest: Option<String>,
+    /// Those that a copy adds to.
+    pub lines: Vec<QuotaLine>,
+}
+
+/// Its amounts are in thousandths.
+pub struct QuotaLine {
+    /// The quota, and the line's name in it.
+    pub id: (ObjectKey, String),
+    hard: i128,
+    used: i128,
+    cost_of_copy: i128,
+}
+
+impl Allowance {
+    /// `is_unused` is with nothing else counted against the quotas.
+    pub fn copies(&self, is_unused: bool) -> i64 {
+        let copies = self.lines.iter().map(|line| line.copies(is_unused, 0));
+        copies.min().unwrap_or(i64::MAX)
+    }
+
+    pub fn tightest(&self) -> Option<&QuotaLine> {
+        self.lines.iter().min_by_key(|line| line.copies(false, 0))
+    }
+
+    /// What so many copies add to a line, which may be of another pod's allowance.
+    pub fn cost(&self, line: &QuotaLine, copies: i64) -> i128 {
+        let own = self.lines.iter().find(|own| own.id == line.id);
+        own.map_or(0, |own| own.cost_of_copy.saturating_mul(copies.into()))
+    }
+}
+
+impl QuotaLine {
+    pub fn available(&self, is_unused: bool) -> i128 {
+        if is_unused {
+            self.hard
+        } else {
+            self.hard - self.used
+        }
+    }
+
+    /// How many copies it lets in once `spent` more has been used.
+    pub fn copies(&self, is_unused: bool, spent: i128) -> i64 {
+        saturate(self.available(is_unused).saturating_sub(spent).max(0) / self.cost_of_copy)
+    }
+}
+
+impl fmt::Display for QuotaLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (quota, line) = &self.id;
+        write!(f, "{}: {line}", quota.name)
+    }
 }
 
 pub fn allowance(pod: &Submission, facts: &mut Facts<'_, '_>) -> Result<Allowance, String> {
-    let mut allowance = Allowance {
-        now: i64::MAX,
-        if_empty: i64::MAX,
-        tightest: None,
-    };
+    let mut allowance = Allowance::default();
+    let requests = super::requests(pod);
+    let limits = accounting::limits(
+        &pod.demand(|each| &each.limits),
+        &pod.overhead,
+        KubeVersion::default(),
+    );
+    // A plain request that a DeviceClass serves makes a claim too.
+    let claims_devices =
+        !pod.device_claims.is_empty() || !super::devices::extended_requests(pod, facts).is_empty();
     for (key, quota) in facts.in_namespace::<ResourceQuota>() {
         if !quota.scopes.iter().all(|scope| is_in_scope(pod, scope)) {
             continue;
@@ -35,12 +89,6 @@ pub fn allowance(pod: &Submission, facts: &mut Facts<'_, '_>) -> Result<Allowanc
                 "ResourceQuota {name}: its controller has not counted it yet"
             ));
         }
-        let requests = super::requests(pod);
-        let limits = accounting::limits(
-            &pod.demand(|each| &each.limits),
-            &pod.overhead,
-            KubeVersion::default(),
-        );
         for line in &quota.lines {
             if !states_amount(pod, &line.name) {
                 return Err(format!(
@@ -51,18 +99,16 @@ pub fn allowance(pod: &Submission, facts: &mut Facts<'_, '_>) -> Result<Allowanc
             if !pod.claims_per_copy.is_empty() && is_about_claims(&line.name) {
                 facts.note(format!("ResourceQuota {name}: new volume claims"));
             }
-            if !pod.device_claims.is_empty() && line.name.contains(".resource.k8s.io") {
+            if claims_devices && line.name.contains(".resource.k8s.io") {
                 facts.note(format!("ResourceQuota {name}: new device claims"));
             }
-            let cost @ 1.. = cost_in_millis(&line.name, &requests, &limits) else {
-                continue;
-            };
-            let copies = |millis: i128| saturate(millis.max(0) / cost);
-            allowance.if_empty = allowance.if_empty.min(copies(line.hard.millis));
-            let now = copies(line.hard.millis - line.used.millis);
-            if now < allowance.now {
-                allowance.now = now;
-                allowance.tightest = Some(format!("{}: {}", key.name, line.name));
+            if let cost_of_copy @ 1.. = cost_in_millis(&line.name, &requests, &limits) {
+                allowance.lines.push(QuotaLine {
+                    id: (key.clone(), line.name.to_string()),
+                    hard: line.hard.millis,
+                    used: line.used.millis,
+                    cost_of_copy,
+                });
             }
         }
     }

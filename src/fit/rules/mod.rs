@@ -16,7 +16,8 @@ mod volume_limits;
 mod volume_restrictions;
 mod volume_zone;
 
-pub use pod_affinity::name_what_is_unknown;
+pub use node_resources::free;
+pub use pod_affinity::{attracts, name_what_is_unknown};
 pub use spread::Spread;
 
 use super::{
@@ -25,7 +26,7 @@ use super::{
     cluster::{Cluster, NodeId},
     ties::Tie,
 };
-use crate::model::{Node, Placement, Pod, Tenure};
+use crate::model::{Node, Pod, Tenure};
 
 /// A node's room for copies, when a rule sets no limit.
 pub const UNLIMITED: i64 = i64::MAX;
@@ -44,6 +45,16 @@ pub trait Rule<'a> {
     /// The same for copies of the candidate, which `copy` describes.
     fn add_copies(&mut self, node: NodeId, copy: &Pod, count: i64) {
         self.add_pod(node, copy, count);
+    }
+
+    /// The same for the pods of another set, of which more is known than of a pod that exists.
+    fn add_others(&mut self, node: NodeId, other: &'a Candidate<'a>, count: i64) {
+        self.add_pod(node, &other.pod, count);
+    }
+
+    /// Whether another set's pods could make it accept a node that it refuses now.
+    fn depends_on_other_sets(&self) -> bool {
+        false
     }
 
     /// How the next copy on one node would bear on other nodes.
@@ -72,6 +83,17 @@ pub struct Caveats {
     /// Why a node that was given no more copies might take some.
     pub gave_up: Option<&'static str>,
     pub order_dependent: bool,
+}
+
+impl Caveats {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            error: self.error.or(other.error),
+            unknown: self.unknown.or(other.unknown),
+            gave_up: self.gave_up.or(other.gave_up),
+            order_dependent: self.order_dependent || other.order_dependent,
+        }
+    }
 }
 
 /// Which of the cluster's pods are taken to be there.
@@ -111,17 +133,35 @@ impl Scenario {
 pub struct Setting<'a> {
     pub cluster: &'a Cluster<'a>,
     pub candidate: &'a Candidate<'a>,
+    /// The candidates of the whole workload, which include that one.
+    pub all_sets: &'a [Candidate<'a>],
     pub scenario: Scenario,
 }
 
+impl<'a> Setting<'a> {
+    fn other_sets(self) -> impl Iterator<Item = &'a Candidate<'a>> {
+        self.all_sets
+            .iter()
+            .filter(move |other| !std::ptr::eq(*other, self.candidate))
+    }
+}
+
 /// What rules a node out, whatever runs on it.
-pub fn obstacle_of_node(placement: &Placement, node: &Node) -> Option<Obstacle> {
+pub fn obstacle_of_node(candidate: &Candidate<'_>, node: &Node) -> Option<Obstacle> {
+    let placement = &candidate.placement;
+    let missing_label = || {
+        candidate
+            .same_domain
+            .iter()
+            .find(|key| node.labels.get(key).is_none())
+    };
     node_affinity::name_obstacle(placement, node)
         .or_else(|| node.unreadable.then_some(Obstacle::Unreadable))
         .or_else(|| taints::cordon_obstacle(placement, node))
         .or_else(|| taints::obstacle(placement, node))
         .or_else(|| node_affinity::obstacle(placement, node))
         .or_else(|| node_affinity::operating_system_obstacle(placement, node))
+        .or_else(|| missing_label().cloned().map(Obstacle::NoDomainLabel))
 }
 
 /// The rules that have something to say about the candidate, in kube-scheduler's order.

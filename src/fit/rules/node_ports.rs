@@ -26,6 +26,7 @@ impl<'a> Rule<'a> for NodePorts<'a> {
             cluster,
             candidate,
             scenario,
+            ..
         } = self.setting;
         let held = cluster.entry(node).usage.host_ports.keys();
         let mut staying = held.filter(|(_, tenure)| scenario.keeps_on_node(*tenure));

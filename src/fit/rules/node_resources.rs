@@ -1,5 +1,8 @@
 //! NodeResourcesFit.
 
+use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
+
 use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Scenario, Setting, UNLIMITED, refuse};
 use crate::{
     context::NodeEntry,
@@ -9,15 +12,15 @@ use crate::{
 struct NodeResources<'a> {
     setting: Setting<'a>,
     needs: &'a [(ResourceName, i128)],
-    /// What assumed pods take: a row for each node, with an amount for each of `needs`. It is empty until then.
-    assumed: Vec<i128>,
+    /// What assumed pods take on a node, with an amount for each of `needs`.
+    assumed: HashMap<NodeId, SmallVec<[i128; 4]>>,
 }
 
 pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     rules.push(Box::new(NodeResources {
         setting,
         needs: &setting.candidate.needs,
-        assumed: Vec::new(),
+        assumed: HashMap::default(),
     }));
 }
 
@@ -28,14 +31,15 @@ impl<'a> Rule<'a> for NodeResources<'a> {
             return refuse(Obstacle::Unreadable, reject);
         }
         let mut room = UNLIMITED;
-        for ((name, need), index) in self.needs.iter().zip(node * self.needs.len()..) {
+        let assumed = self.assumed.get(&node);
+        for (index, (name, need)) in self.needs.iter().enumerate() {
             if self.setting.candidate.devices.provides(name)
                 && entry.node().allocatable.get(name) == 0
             {
                 continue;
             }
             let left =
-                free(entry, name, self.setting.scenario) - self.assumed.get(index).unwrap_or(&0);
+                free(entry, name, self.setting.scenario) - assumed.map_or(0, |row| row[index]);
             let copies = saturate(left).max(0) / saturate(*need);
             if copies == 0 {
                 reject(Obstacle::Insufficient(name.clone()));
@@ -46,16 +50,17 @@ impl<'a> Rule<'a> for NodeResources<'a> {
     }
 
     fn add_pod(&mut self, node: NodeId, pod: &Pod, count: i64) {
-        self.assumed
-            .resize(self.setting.cluster.ids().len() * self.needs.len(), 0);
-        let row = &mut self.assumed[node * self.needs.len()..];
+        let row = self
+            .assumed
+            .entry(node)
+            .or_insert_with(|| smallvec![0; self.needs.len()]);
         for ((name, _), assumed) in self.needs.iter().zip(row) {
             *assumed += pod.requests.get(name) * i128::from(count);
         }
     }
 }
 
-fn free(entry: &NodeEntry, name: &ResourceName, scenario: Scenario) -> i128 {
+pub fn free(entry: &NodeEntry, name: &ResourceName, scenario: Scenario) -> i128 {
     match scenario {
         Scenario::Now => entry.free.get(name),
         Scenario::Preempting(priority) => {

@@ -8,6 +8,7 @@ use super::{
     refuse,
 };
 use crate::{
+    address::address,
     context::Snapshot,
     fit::{cluster::Cluster, facts::Facts, ties::Domain},
     kinds::Kind,
@@ -37,6 +38,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         cluster,
         candidate,
         scenario,
+        ..
     } = setting;
     let snapshot = cluster.snapshot;
     let own = &candidate.pod;
@@ -46,11 +48,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         attracting: DomainCounts::default(),
         repelling: DomainCounts::default(),
         excluding: DomainCounts::default(),
-        attracts_itself: candidate
-            .placement
-            .affinity
-            .iter()
-            .all(|term| matches_itself(&term)),
+        attracts_itself: attracts(snapshot, own, candidate),
         exclusive_keys: candidate
             .placement
             .anti_affinity
@@ -70,7 +68,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     let matched = terms.flat_map(|term| pods_matching(snapshot, term, &own.key.namespace));
     for pod in matched
         .chain(pods_excluding(snapshot, own))
-        .unique_by(|pod| std::ptr::from_ref(*pod))
+        .unique_by(|pod| address(*pod))
     {
         let Some(node) = cluster.node_of(pod) else {
             continue;
@@ -83,7 +81,11 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         }
     }
     // Otherwise kube-scheduler skips the plugin, and so does not see even a nominated pod's anti-affinity.
-    if candidate.placement.pod_terms().next().is_some() || !rule.excluding.is_empty() {
+    let is_anti_affine = |other: &Candidate<'_>| !other.placement.anti_affinity.is_empty();
+    if candidate.placement.pod_terms().next().is_some()
+        || !rule.excluding.is_empty()
+        || setting.other_sets().any(is_anti_affine)
+    {
         rules.push(Box::new(rule));
     }
 }
@@ -105,9 +107,7 @@ pub fn name_what_is_unknown(candidate: &Candidate<'_>, facts: &mut Facts<'_, '_>
     {
         facts.note("a namespaceSelector of only NotIn or DoesNotExist: some versions of kube-scheduler take it for every namespace".into());
     }
-    if facts.snapshot.unreadable_objects > 0
-        && (placement.pod_terms().next().is_some() || !placement.spread.is_empty())
-    {
+    if facts.snapshot.unreadable_objects > 0 && !placement.is_only_about_nodes() {
         facts.note("pod affinity and spread: some nodes or pods cannot be decoded, so their labels are unknown".into());
     }
     let depends_on_labels = |term: &PodTerm| {
@@ -126,6 +126,15 @@ pub fn name_what_is_unknown(candidate: &Candidate<'_>, facts: &mut Facts<'_, '_>
     {
         facts.knows_named(Kind::Namespace);
     }
+}
+
+/// Whether the candidate has required affinity, and `pod` is one of those that it has to be near.
+pub fn attracts(snapshot: &Snapshot, pod: &Pod, candidate: &Candidate<'_>) -> bool {
+    let terms = &candidate.placement.affinity;
+    !terms.is_empty()
+        && terms
+            .iter()
+            .all(|term| matches(snapshot, term, &candidate.pod, pod))
 }
 
 fn matches(snapshot: &Snapshot, term: &PodTerm, owner: &Pod, pod: &Pod) -> bool {
@@ -187,12 +196,8 @@ impl PodAffinity<'_> {
         let Setting {
             cluster, candidate, ..
         } = self.setting;
-        let terms = &candidate.placement.affinity;
-        if terms
-            .iter()
-            .all(|term| matches(cluster.snapshot, term, &candidate.pod, pod))
-        {
-            for term in terms {
+        if attracts(cluster.snapshot, pod, candidate) {
+            for term in &candidate.placement.affinity {
                 self.attracting
                     .add(cluster, node, &term.topology_key, count);
             }
@@ -269,6 +274,15 @@ impl<'a> Rule<'a> for PodAffinity<'a> {
             .map(|key| Tie::OnePerDomain(key))
             .chain(follows)
             .collect()
+    }
+
+    fn depends_on_other_sets(&self) -> bool {
+        let Setting {
+            cluster, candidate, ..
+        } = self.setting;
+        self.setting
+            .other_sets()
+            .any(|other| attracts(cluster.snapshot, &other.pod, candidate))
     }
 
     fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {

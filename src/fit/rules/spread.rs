@@ -33,6 +33,7 @@ pub struct Spread<'a> {
     domains_by_count: BTreeMap<i64, usize>,
     matches_copies: bool,
     counts_copies: bool,
+    counts_other_sets: bool,
     counted: Vec<(NodeId, &'a Pod)>,
 }
 
@@ -89,6 +90,7 @@ impl<'a> Spread<'a> {
             cluster,
             candidate,
             scenario,
+            ..
         } = setting;
         let mut indexes = HashMap::default();
         let domain = |id: NodeId| {
@@ -110,10 +112,12 @@ impl<'a> Spread<'a> {
             domains_by_count: BTreeMap::new(),
             matches_copies: false,
             counts_copies: false,
+            counts_other_sets: false,
             counted: Vec::new(),
         };
         spread.matches_copies = spread.matches(&candidate.pod);
         spread.counts_copies = spread.counts(&candidate.pod);
+        spread.counts_other_sets = setting.other_sets().any(|other| spread.counts(&other.pod));
 
         let index = &cluster.snapshot.pod_index;
         let selector = constraint
@@ -220,9 +224,7 @@ impl<'a> Spread<'a> {
     }
 
     fn matches(&self, pod: &Pod) -> bool {
-        let selector = self.constraint.selector.as_ref();
-        pod.key.namespace == *self.namespace
-            && selector.is_some_and(|selector| selector.matches_with(|key| pod.identity.label(key)))
+        self.constraint.matches(self.namespace, pod)
     }
 
     fn has_enough_domains(&self) -> bool {
@@ -277,6 +279,10 @@ impl<'a> Rule<'a> for Spread<'a> {
 
     fn ties(&self) -> Vec<Tie<'_, 'a>> {
         Vec::from_iter(self.counts_copies.then_some(Tie::Balanced(self)))
+    }
+
+    fn depends_on_other_sets(&self) -> bool {
+        self.counts_other_sets
     }
 
     fn counted_pods(&self) -> Option<&[(NodeId, &'a Pod)]> {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, UNLIMITED, refuse};
+use super::{Candidate, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, UNLIMITED, refuse};
 use crate::{
     context::Objects,
     model::{
@@ -49,16 +49,10 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         .claim_keys()
         .filter_map(|key| volume_of_claim(objects, &key))
         .collect_vec();
-    let per_copy = claims
-        .waiting
-        .iter()
-        .filter(|claim| !claim.is_shared)
-        .map(|claim| &claim.class.provisioner)
-        .collect_vec();
     for driver in shared
         .iter()
         .map(|(driver, _)| *driver)
-        .chain(per_copy.iter().copied())
+        .chain(claims.drivers_per_copy())
         .unique()
     {
         let mut attached = HashMap::<_, Vec<_>>::default();
@@ -78,7 +72,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
                 .filter(|(its, _)| *its == driver)
                 .map(|(_, id)| id.clone())
                 .collect(),
-            new_for_each_copy: per_copy.iter().filter(|its| **its == driver).count() as i64,
+            new_for_each_copy: new_volumes(setting.candidate, driver),
             is_required_on_node: claims.required_drivers.contains(driver),
             attached,
             assumed: HashMap::default(),
@@ -116,11 +110,21 @@ impl<'a> Rule<'a> for DriverLimit<'a> {
         }
     }
 
-    fn add_copies(&mut self, node: NodeId, copy: &Pod, count: i64) {
-        self.add_pod(node, copy, count);
-        self.assumed.entry(node).or_default().new_volumes +=
-            count.saturating_mul(self.new_for_each_copy);
+    fn add_copies(&mut self, node: NodeId, _: &Pod, count: i64) {
+        self.add_others(node, self.setting.candidate, count);
     }
+
+    fn add_others(&mut self, node: NodeId, other: &'a Candidate<'a>, count: i64) {
+        self.add_pod(node, &other.pod, count);
+        self.assumed.entry(node).or_default().new_volumes +=
+            count.saturating_mul(new_volumes(other, self.driver));
+    }
+}
+
+/// How many volumes of a driver each copy gets for itself.
+fn new_volumes(candidate: &Candidate<'_>, driver: &Text) -> i64 {
+    let drivers = candidate.claims.drivers_per_copy();
+    drivers.filter(|its| *its == driver).count() as i64
 }
 
 impl<'a> DriverLimit<'a> {

@@ -15,6 +15,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         cluster,
         candidate,
         scenario,
+        ..
     } = setting;
     for (name, _) in candidate
         .claims

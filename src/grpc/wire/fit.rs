@@ -11,13 +11,13 @@ use crate::{
         toleration::Operator,
     },
     context::NodeEntry,
-    fit::{Answer, Namespaces, Obstacle, Question, Rejected, Verdict},
+    fit::{Answer, Namespaces, Obstacle, Question, Rejected, SetAnswer, Verdict},
     grpc::error::{Error, Result},
     k8s::{self, label_key, manifest},
     model::{
         ClaimSource, ContainerKind, Placement, PodDeviceClaim, Requirements, ResourceList,
-        Resources, Submission, SubmittedContainer, Text, TextSet, Toleration, devices::ClaimSpec,
-        saturate, selector::is_dns_subdomain,
+        Resources, Submission, SubmittedContainer, Text, TextSet, Toleration, Workload,
+        devices::ClaimSpec, saturate, selector::is_dns_subdomain,
     },
     printable::quoted,
 };
@@ -26,47 +26,56 @@ const DEFAULT_MAX_NODES: usize = 100;
 
 /// It permits no namespace yet.
 pub fn question(request: &api::CheckFitRequest) -> Result<Question> {
-    let mut submission = match &request.candidate {
+    let mut workload = match &request.candidate {
         Some(Candidate::Manifest(text)) => {
             manifest::parse(text).map_err(|error| Error::invalid("manifest", error))?
         }
-        Some(Candidate::Pod(shape)) => from_shape(shape)?,
+        Some(Candidate::Pod(shape)) => Workload::of_one(from_shape(shape)?),
         None => return Err(Error::invalid("manifest or pod", "one is required")),
     };
-    submission
-        .placement
-        .tolerations
-        .extend(tolerations("tolerations", &request.tolerations)?);
-    manifest::check_size(&submission)?;
-    match request.replicas {
-        0 => {}
-        1.. => submission.replicas = Some(request.replicas),
-        negative => {
-            return Err(Error::invalid(
-                "replicas",
-                format_args!("{negative} is negative"),
-            ));
-        }
+    let added = tolerations("tolerations", &request.tolerations)?;
+    for set in &mut workload.sets {
+        set.pod.placement.tolerations.extend_from_slice(&added);
     }
-    let asked_for = manifest::namespace_name("namespace", &request.namespace)?;
-    let key = &request.topology_key;
+    manifest::check_size(&workload)?;
+    set_replicas(&mut workload, request.replicas)?;
+    if let Some(key) = optional_label("same_domain", &request.same_domain)? {
+        workload.keep_all_within(key);
+    }
+    let namespace = manifest::namespace_name("namespace", &request.namespace)?;
     Ok(Question {
-        namespace: submission
-            .namespace
-            .clone()
-            .or(asked_for)
-            .unwrap_or_else(|| "default".into()),
-        submission,
+        workload,
+        namespace: namespace.unwrap_or_else(|| "default".into()),
         permitted: Namespaces::Only(TextSet::default()),
         filter: filter(&request.filter)?,
-        topology_key: (!key.is_empty())
-            .then(|| label_key("topology_key", key))
-            .transpose()?,
+        topology_key: optional_label("topology_key", &request.topology_key)?,
         max_nodes: match count("max_nodes", request.max_nodes)? {
             0 => DEFAULT_MAX_NODES,
             given => given,
         },
     })
+}
+
+fn optional_label(field: &str, key: &str) -> Result<Option<Text>> {
+    Ok((!key.is_empty())
+        .then(|| label_key(field, key))
+        .transpose()?)
+}
+
+fn set_replicas(workload: &mut Workload, replicas: i64) -> Result<()> {
+    let problem = match (replicas, &mut workload.sets[..]) {
+        (0, _) => return Ok(()),
+        (1.., [only]) => {
+            only.count = Some(replicas);
+            return Ok(());
+        }
+        (1.., sets) => format!(
+            "is for a single pod set, and the manifest has {}; change the counts there",
+            sets.len()
+        ),
+        (negative, _) => format!("{negative} is negative"),
+    };
+    Err(Error::invalid("replicas", problem))
 }
 
 fn from_shape(shape: &api::PodShape) -> Result<Submission> {
@@ -150,20 +159,11 @@ pub fn fit(question: &Question, answer: Answer<'_>) -> api::CheckFitResponse {
         replicas,
         available: entry.available,
     };
-    let place = |(entry, count): (&NodeEntry, i64)| api::NodePlacement {
-        node: entry.node().name.to_string(),
-        count,
-    };
     let domain = |(value, replicas): (Text, i64)| api::DomainFit {
         value: value.to_string(),
         replicas,
     };
-    let pod_set = api::PodSet {
-        name: question.submission.name.clone(),
-        count: answer.replicas_wanted,
-        requests: resources(&answer.requests),
-        placement: answer.placement.into_iter().map(place).collect(),
-    };
+    let leading = answer.leading_set();
     api::CheckFitResponse {
         snapshot: None,
         verdict: verdict(answer.verdict).into(),
@@ -172,17 +172,47 @@ pub fn fit(question: &Question, answer: Answer<'_>) -> api::CheckFitResponse {
         replicas_if_empty: answer.replicas_if_empty,
         replicas_wanted: answer.replicas_wanted,
         order_dependent: answer.order_dependent,
-        requests: resources(&answer.requests),
-        pod_sets: vec![pod_set],
+        requests: resources(&leading.requests),
+        rejections: rejections(leading),
+        pod_sets: answer
+            .sets
+            .iter()
+            .enumerate()
+            .map(|(index, set)| pod_set(&question.workload, index, set))
+            .collect(),
         nodes: answer.nodes.into_iter().map(node).collect(),
         domains: answer.domains.into_iter().map(domain).collect(),
-        rejections: answer
-            .rejections
-            .iter()
-            .map(|(obstacle, nodes)| rejection(&answer.requests, obstacle, nodes))
-            .collect(),
         unchecked: answer.unchecked,
     }
+}
+
+fn pod_set(workload: &Workload, index: usize, set: &SetAnswer<'_>) -> api::PodSet {
+    let place = |(entry, count): &(&NodeEntry, i64)| api::NodePlacement {
+        node: entry.node().name.to_string(),
+        count: *count,
+    };
+    api::PodSet {
+        name: workload.sets[index].name.clone(),
+        count: set.count,
+        requests: resources(&set.requests),
+        same_domain: workload
+            .domain_keys(index)
+            .next()
+            .map(String::from)
+            .unwrap_or_default(),
+        placement: set.placement.iter().map(place).collect(),
+        rejections: if set.is_short() {
+            rejections(set)
+        } else {
+            Vec::new()
+        },
+    }
+}
+
+fn rejections(set: &SetAnswer<'_>) -> Vec<api::Rejection> {
+    let each = set.rejections.iter();
+    each.map(|(obstacle, nodes)| rejection(&set.requests, obstacle, nodes))
+        .collect()
 }
 
 fn verdict(verdict: Verdict) -> check_fit_response::Verdict {
@@ -244,6 +274,9 @@ fn kind_and_subject(obstacle: &Obstacle) -> (Kind, String) {
         Obstacle::DeviceClaim(cause) => (Kind::DeviceClaim, cause.clone()),
         Obstacle::DeviceLocation(claim) => (Kind::DeviceLocation, claim.into()),
         Obstacle::InsufficientDevices(classes) => (Kind::InsufficientDevices, classes.into()),
+        Obstacle::NoDomainLabel(key) => (Kind::DomainLabel, key.into()),
+        Obstacle::OtherDomain(key) => (Kind::OtherDomain, key.into()),
+        Obstacle::OwnPods => (Kind::OwnPods, String::new()),
         Obstacle::Nominated => (Kind::NominatedPod, String::new()),
     }
 }

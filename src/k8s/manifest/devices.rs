@@ -1,9 +1,8 @@
 //! The device claims that a pod names, with their specs where the same manifest has them.
 
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{FieldError, entries, locate::Template, objects, typed, within_limit};
+use super::{FieldError, entries, field::Field, pod::Surroundings, typed, within_limit};
 use crate::{
     device_selector::{self, Failure},
     k8s::device_claims::ClaimSpec,
@@ -24,17 +23,14 @@ struct Reference {
 }
 
 pub fn claims(
-    template: &Template<'_>,
-    documents: &[Value],
+    spec: &Field<'_>,
+    around: &Surroundings<'_>,
 ) -> Result<Vec<PodDeviceClaim>, FieldError> {
-    let namespace = template
-        .metadata("namespace")
-        .and_then(|(_, name)| name.as_str())
-        .unwrap_or("default");
+    let namespace = around.namespace.as_deref().unwrap_or("default");
     let mut claims = Vec::new();
     let mut selector_count = 0;
     let mut size = 0;
-    for (path, given) in entries(template.spec, &template.path, "resourceClaims") {
+    for (path, given) in entries(spec.value, &spec.path, "resourceClaims") {
         let reference: Reference = typed(given, &path)?;
         let (source, name) = match (
             reference.resource_claim_name,
@@ -49,7 +45,7 @@ pub fn claims(
                 ));
             }
         };
-        let spec = spec_in_manifest(documents, source, namespace, &name)?;
+        let spec = spec_in_manifest(around.objects, source, namespace, &name)?;
         let requests = || spec.iter().flat_map(|spec| spec.requests.iter().flatten());
         size += 1 + spec.as_ref().map_or(0, |spec| spec.constraints.len());
         size += requests()
@@ -86,7 +82,7 @@ fn check_selector(expression: &Text, count: usize) -> Result<(), String> {
 }
 
 fn spec_in_manifest(
-    documents: &[Value],
+    objects: &[Field<'_>],
     source: ClaimSource,
     namespace: &str,
     name: &str,
@@ -95,7 +91,7 @@ fn spec_in_manifest(
         ClaimSource::Claim => ("ResourceClaim", "/spec"),
         ClaimSource::Template => ("ResourceClaimTemplate", "/spec/spec"),
     };
-    let mut all = documents.iter().flat_map(objects).filter(|object| {
+    let mut all = objects.iter().map(|object| object.value).filter(|object| {
         object["metadata"]["namespace"]
             .as_str()
             .is_none_or(|stated| stated == namespace)

@@ -1,151 +1,69 @@
-//! From a manifest as a person wrote it to the pod that the API server would be asked to admit.
+//! From a manifest as a person wrote it to the sets of pods that it would run.
+//!
+//! An adapter in [`workloads`] finds each [`template`] of its kind, and hands it to the [`reader`] with a count.
+//! [`pod`] then reads the spec as the API server would.
 
 mod devices;
-mod labels;
-mod locate;
+mod field;
+mod pod;
+mod reader;
 mod requests;
 mod security;
 mod spelling;
+mod template;
 mod unchecked;
 mod volumes;
+mod workloads;
 
 use itertools::Itertools;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::locate::Template;
 pub use self::requests::requested_quantity;
+use self::{field::Field, reader::Reader};
 use super::{
     FieldError, join,
     placement::{Placement, one_of},
     pod::PodSpec,
 };
 use crate::{
-    model::{Submission, Text, selector::is_dns_subdomain},
+    model::{Submission, Text, Workload, selector::is_dns_subdomain},
     printable::quoted,
 };
 
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 100_000;
 const MAX_ALIAS_EVENTS: usize = 10_000;
+const MAX_OBJECTS: usize = 1000;
 /// Each of these is checked against every node, or added to every other.
 const MAX_CONSTRAINTS: usize = 1000;
-const MAX_UNCHECKED: usize = 100;
+const MAX_CONSTRAINTS_IN_ALL_SETS: usize = 10_000;
 
-/// The fields of a pod spec that only admission reads.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AdmissionFields {
-    runtime_class_name: Option<String>,
-    priority_class_name: Option<String>,
-    priority: Option<i32>,
-    preemption_policy: Option<String>,
-    active_deadline_seconds: Option<i64>,
-}
-
-pub fn parse(text: &str) -> Result<Submission, FieldError> {
+pub fn parse(text: &str) -> Result<Workload, FieldError> {
     let documents = documents(text)?;
-    let template = locate::pod_spec(&documents)?;
-    let path = &template.path;
-    let mut unchecked = spelling::check(&template)?;
-    unchecked.extend(unchecked::constraints(&template));
-
-    let spec: PodSpec = typed(template.spec, path)?;
-    let placement: Placement = typed(template.spec, path)?;
-    spelling::check_placement(&template)?;
-    let labels = labels::of_pods(&template)?;
-    unchecked.extend(labels::unknown(&template, &labels, &placement));
-    if unchecked.len() > MAX_UNCHECKED {
-        let rest = unchecked.split_off(MAX_UNCHECKED);
-        unchecked.push(format!("and {} more", rest.len()));
+    let objects = objects(&documents)?;
+    let mut reader = Reader::new(&objects);
+    for object in &objects {
+        workloads::read(&mut reader, object)?;
     }
-    let mut submission = Submission {
-        name: template
-            .metadata("name")
-            .map(|(_, name)| name.as_str().unwrap_or_default().into())
-            .unwrap_or_default(),
-        namespace: namespace(&template)?,
-        path_prefix: join(path, ""),
-        placement: placement.to_model(path, &labels)?,
-        labels,
-        host_ports: spec.host_ports().collect(),
-        claims: volumes::shared_claims(&spec, &template)?,
-        claims_per_copy: volumes::claims_per_copy(&template)?,
-        device_claims: devices::claims(&template, &documents)?,
-        replicas: template.replicas()?,
-        one_per_node: template.kind == "DaemonSet",
-        companions: documents
-            .iter()
-            .flat_map(objects)
-            .filter_map(kind_and_name)
-            .collect(),
-        needs_node_features: unchecked::node_features(&template),
-        security: security::departures(&template),
-        unchecked,
-        ..admission_fields(&template)?
-    };
-    if submission.one_per_node {
-        submission
-            .placement
-            .add_daemon_tolerations(spec.host_network);
-    }
-    requests::read(&spec, path, &mut submission)?;
-    check_size(&submission)?;
-    refuse_repeats(&template)?;
-    Ok(submission)
+    let mut workload = reader.finish()?.ok_or_else(|| no_pods(&objects))?;
+    workload.objects = objects.iter().filter_map(kind_and_name).collect();
+    check_size(&workload)?;
+    Ok(workload)
 }
 
-/// The API server allows each host port once, and one spread constraint of each kind for a key.
-fn refuse_repeats(template: &Template<'_>) -> Result<(), FieldError> {
-    let Template { spec, path, .. } = template;
-    let ports = entries(spec, path, "containers")
-        .flat_map(|(path, container)| entries(container, &path, "ports"))
-        .filter(|(_, port)| port["hostPort"].as_i64() > Some(0));
-    let repeated_ports = ports.duplicates_by(|(_, port)| {
-        let protocol = port["protocol"].as_str().unwrap_or("TCP");
-        (
-            &port["hostPort"],
-            protocol,
-            port["hostIP"].as_str().unwrap_or_default(),
-        )
-    });
-    let repeated_constraints =
-        entries(spec, path, "topologySpreadConstraints").duplicates_by(|(_, constraint)| {
-            (&constraint["topologyKey"], &constraint["whenUnsatisfiable"])
-        });
-    match repeated_ports.chain(repeated_constraints).next() {
-        Some((path, _)) => Err(FieldError::new(path, "repeats an earlier one")),
-        None => Ok(()),
-    }
-}
-
-fn admission_fields(template: &Template<'_>) -> Result<Submission, FieldError> {
-    let fields: AdmissionFields = typed(template.spec, &template.path)?;
-    let path = join(&template.path, "preemptionPolicy");
-    let policy = fields
-        .preemption_policy
-        .as_ref()
-        .map(|policy| one_of(&path, policy, &["PreemptLowerPriority", "Never"]));
-    Ok(Submission {
-        runtime_class: fields
-            .runtime_class_name
-            .as_deref()
-            .and_then(Text::non_empty),
-        priority_class: fields
-            .priority_class_name
-            .as_deref()
-            .and_then(Text::non_empty),
-        priority: fields.priority,
-        may_preempt: policy.transpose()?.map(|policy| policy != "Never"),
-        has_deadline: fields.active_deadline_seconds.is_some(),
-        ..Submission::default()
-    })
-}
-
-fn namespace(template: &Template<'_>) -> Result<Option<Text>, FieldError> {
-    match template.metadata("namespace") {
-        Some((path, value)) => namespace_name(&path, &typed::<String>(value, &path)?),
-        None => Ok(None),
+fn no_pods(objects: &[Field<'_>]) -> FieldError {
+    let is_unknown =
+        |object: &&Field<'_>| object.value["kind"].is_string() && !workloads::runs_no_pods(object);
+    match objects.iter().find(is_unknown) {
+        Some(object) => FieldError::new(
+            workloads::describe(object),
+            "it has no pod template, so which pods it runs is not known",
+        ),
+        None => FieldError::new(
+            "containers",
+            "none found; expected a Pod, a pod spec, or a workload with a pod template",
+        ),
     }
 }
 
@@ -161,22 +79,63 @@ pub fn namespace_name(path: &str, name: &str) -> Result<Option<Text>, FieldError
     }
 }
 
-/// The document itself, or the items of a list.
-fn objects(document: &Value) -> &[Value] {
-    document["items"]
-        .as_array()
-        .map_or(std::slice::from_ref(document), Vec::as_slice)
+/// The documents, and the items of those that are lists. Where several may run pods, paths begin with which it is.
+fn objects(documents: &[Value]) -> Result<Vec<Field<'_>>, FieldError> {
+    let values = documents.iter().flat_map(|document| {
+        let items = document["items"].as_array();
+        items.map_or(std::slice::from_ref(document), Vec::as_slice)
+    });
+    let mut objects = values
+        .filter(|value| !value.is_null())
+        .map(|value| Field {
+            value,
+            path: String::new(),
+        })
+        .collect_vec();
+    if objects.len() > MAX_OBJECTS {
+        return Err(FieldError::new(
+            "YAML",
+            format_args!("has more than {MAX_OBJECTS} objects"),
+        ));
+    }
+    if objects
+        .iter()
+        .filter(|object| !workloads::runs_no_pods(object))
+        .count()
+        > 1
+    {
+        let names = objects.iter().map(workloads::describe).collect_vec();
+        let counts = names.iter().counts();
+        for (number, (object, name)) in (1..).zip(objects.iter_mut().zip(&names)) {
+            object.path = match counts[name] {
+                1 => format!("{name}: "),
+                _ => format!("{name} (object {number}): "),
+            };
+        }
+    }
+    Ok(objects)
 }
 
-fn kind_and_name(object: &Value) -> Option<(String, String)> {
+fn kind_and_name(object: &Field<'_>) -> Option<(String, String)> {
     Some((
-        object["kind"].as_str()?.into(),
-        object["metadata"]["name"].as_str()?.into(),
+        object.value["kind"].as_str()?.into(),
+        object.value["metadata"]["name"].as_str()?.into(),
     ))
 }
 
-/// Refuses a pod that would take too long to judge.
-pub fn check_size(submission: &Submission) -> Result<(), FieldError> {
+/// Refuses a workload that would take too long to judge.
+pub fn check_size(workload: &Workload) -> Result<(), FieldError> {
+    let what = "tolerations, selectors, affinity expressions, host ports, claims and resources";
+    let counts = workload.sets.iter().map(|set| constraint_count(&set.pod));
+    within_limit(counts.clone().max().unwrap_or(0), what)?;
+    if counts.sum::<usize>() > MAX_CONSTRAINTS_IN_ALL_SETS {
+        let problem = format!("together they have more than {MAX_CONSTRAINTS_IN_ALL_SETS} {what}");
+        return Err(FieldError::new("pod sets", problem));
+    }
+    Ok(())
+}
+
+fn constraint_count(submission: &Submission) -> usize {
     let placement = &submission.placement;
     let node_terms = placement
         .node_affinity
@@ -209,10 +168,7 @@ pub fn check_size(submission: &Submission) -> Result<(), FieldError> {
             .max()
             .unwrap_or(0),
     ];
-    within_limit(
-        counts.iter().sum(),
-        "tolerations, selectors, affinity expressions, host ports, claims and resources",
-    )
+    counts.iter().sum()
 }
 
 fn within_limit(count: usize, what: &str) -> Result<(), FieldError> {

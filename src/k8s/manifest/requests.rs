@@ -1,6 +1,6 @@
 //! A new pod's requests and limits, once the API server has checked and defaulted them.
 
-use super::{FieldError, join, one_of, within_limit};
+use super::{FieldError, field::Field, join, one_of, spelling, within_limit};
 use crate::{
     k8s::{
         meta::Quantities,
@@ -48,6 +48,12 @@ pub fn read(spec: &PodSpec, path: &str, submission: &mut Submission) -> Result<(
         .map_or(Ok(()), |(path, problem)| {
             Err(FieldError::new(path, problem))
         })
+}
+
+/// For resources that a controller copies into a container, so that a mistake is blamed where it was made.
+pub fn check(resources: &Field<'_>) -> Result<(), FieldError> {
+    spelling::check_resources(resources)?;
+    requirements(&resources.read()?, &resources.path).map(drop)
 }
 
 fn check_words(container: &Container, path: &str) -> Result<(), FieldError> {

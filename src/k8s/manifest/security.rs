@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{entries, join, locate::Template};
+use super::{entries, field::Field, join};
 use crate::model::SecurityDepartures;
 
 const BASELINE_CAPABILITIES: [&str; 13] = [
@@ -36,8 +36,8 @@ const RESTRICTED_VOLUME_KEYS: [&str; 9] = [
     "secret",
 ];
 
-pub fn departures(template: &Template<'_>) -> SecurityDepartures {
-    let Template { spec, path, .. } = template;
+pub fn departures(spec: &Field<'_>) -> SecurityDepartures {
+    let Field { value: spec, path } = spec;
     let containers =
         || entries(spec, path, "initContainers").chain(entries(spec, path, "containers"));
     let volume_with = |is_refused: fn(&str) -> bool| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{FieldError, Placement, entries, join, locate::Template};
+use super::{FieldError, Placement, entries, field::Field, join};
 use crate::printable::excerpt;
 
 const POD_SPEC: &str = "activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy \
@@ -25,26 +25,41 @@ const DECISIVE: &str = "resources requests limits cpu memory nodeSelector nodeNa
 const FREE_FORM: &str =
     "labels annotations matchLabels nodeSelector volumeAttributes options requests limits overhead";
 
-/// Refuses a field that looks like a mistake, and describes any other unknown one: a newer Kubernetes may know it.
-pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
-    let Template {
-        spec,
-        path,
-        parents,
-        ..
-    } = template;
-    for (path, parent) in parents {
-        if let Some((key, _)) = fields(parent).find(|(key, _)| nearest(key, DECISIVE, 1).is_some())
-        {
-            return Err(misplaced(path, key));
+/// For a mapping around a pod spec, in a text that names no kind.
+pub fn check_fragment(parent: &Field<'_>) -> Result<(), FieldError> {
+    for (key, _) in fields(parent.value).filter(|(key, _)| !lists(COUNTS, key)) {
+        if nearest(key, DECISIVE, 1).is_some() {
+            return Err(misplaced(&parent.path, key));
         }
-        for (key, _) in fields(parent).filter(|(key, _)| !lists(COUNTS, key)) {
-            nearest(key, COUNTS, 1).map_or(Ok(()), |meant| Err(misspelt(path, key, meant)))?;
-        }
-        if let Some(stray) = stray("metadata", &parent["metadata"]) {
-            return Err(misplaced(path, &format!("metadata{stray}")));
+        if let Some(meant) = nearest(key, COUNTS, 1) {
+            return Err(misspelt(&parent.path, key, meant));
         }
     }
+    check_metadata(parent)
+}
+
+/// For a Pod or a pod template, apart from its spec.
+pub fn check_template(pod: &Field<'_>) -> Result<(), FieldError> {
+    unknown_fields(pod.value, &pod.path, "apiVersion kind metadata spec status")?;
+    if let Some(key) = ["containers", "replicas"]
+        .into_iter()
+        .find(|key| pod.get(key).is_set())
+    {
+        return Err(misplaced(&pod.path, key));
+    }
+    check_metadata(pod)
+}
+
+pub fn check_metadata(object: &Field<'_>) -> Result<(), FieldError> {
+    match stray("metadata", &object.value["metadata"]) {
+        Some(stray) => Err(misplaced(&object.path, &format!("metadata{stray}"))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a field that looks like a mistake, and describes any other unknown one: a newer Kubernetes may know it.
+pub fn check_spec(spec: &Field<'_>) -> Result<Vec<String>, FieldError> {
+    let Field { value: spec, path } = spec;
     let mut unknown = unknown_fields(spec, path, POD_SPEC)?;
     only(&spec["resources"], &join(path, "resources"), RESOURCES)?;
     for (path, container) in
@@ -62,7 +77,7 @@ pub fn check(template: &Template<'_>) -> Result<Vec<String>, FieldError> {
 }
 
 /// Refuses any unknown field in a toleration, a required term or a spread constraint.
-pub fn check_placement(template: &Template<'_>) -> Result<(), FieldError> {
+pub fn check_placement(spec: &Field<'_>) -> Result<(), FieldError> {
     let is_checked = |path: &String| {
         let parents = [
             "affinity.",
@@ -73,11 +88,11 @@ pub fn check_placement(template: &Template<'_>) -> Result<(), FieldError> {
         parents.iter().any(|start| path.starts_with(start))
             && !path.contains("preferredDuringSchedulingIgnoredDuringExecution[")
     };
-    match unread_fields::<Placement>(template.spec)
+    match unread_fields::<Placement>(spec.value)
         .into_iter()
         .find(is_checked)
     {
-        Some(path) => Err(FieldError::new(join(&template.path, path), "unknown field")),
+        Some(path) => Err(FieldError::new(join(&spec.path, path), "unknown field")),
         None => Ok(()),
     }
 }
@@ -126,7 +141,7 @@ fn stray(name: &str, value: &Value) -> Option<String> {
     })
 }
 
-fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>, FieldError> {
+pub fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>, FieldError> {
     let describe = |(key, value): (&str, &Value)| {
         let here = join(path, excerpt(key, 63));
         if let Some(meant) = nearest(key, known, 2) {
@@ -146,6 +161,10 @@ fn unknown_fields(object: &Value, path: &str, known: &str) -> Result<Vec<String>
         .filter(|(key, _)| !lists(known, key))
         .map(describe)
         .collect()
+}
+
+pub fn check_resources(resources: &Field<'_>) -> Result<(), FieldError> {
+    only(resources.value, &resources.path, RESOURCES)
 }
 
 fn only(object: &Value, path: &str, known: &str) -> Result<(), FieldError> {

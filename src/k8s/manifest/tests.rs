@@ -1,4 +1,14 @@
-use super::parse;
+use super::FieldError;
+use crate::model::Submission;
+
+/// The pod of the first set.
+fn parse(manifest: &str) -> Result<Submission, FieldError> {
+    Ok(super::parse(manifest)?.sets.remove(0).pod)
+}
+
+fn unchecked(manifest: &str) -> Vec<String> {
+    super::parse(manifest).unwrap().unchecked
+}
 
 const SPEC: &str = "{containers: [{name: a, resources: {requests: {cpu: 0.5, memory: 129e6}}}]}";
 
@@ -46,24 +56,23 @@ fn the_pod_is_found_in_any_kind_and_any_form() {
 }
 
 #[test]
-fn a_workload_says_how_many_copies_it_runs() {
+fn the_count_of_a_fragment_is_a_guess_and_named_as_one() {
     let job = format!("{{parallelism: 4, template: {{spec: {SPEC}}}}}");
-    assert_eq!(parse(SPEC).unwrap().replicas, None);
-    assert_eq!(
-        parse(&format!("{{parallelism: 9, completions: 2, spec: {SPEC}}}"))
-            .unwrap()
-            .replicas,
-        Some(2)
-    );
-    assert_eq!(parse(&format!("spec: {job}")).unwrap().replicas, Some(4));
-    assert_eq!(
-        parse(&format!(
-            "jobs: [{{replicas: 3, template: {{spec: {job}}}}}]"
-        ))
-        .unwrap()
-        .replicas,
-        Some(12)
-    );
+    for (manifest, count) in [
+        (
+            format!("{{parallelism: 9, completions: 2, spec: {SPEC}}}"),
+            2,
+        ),
+        (format!("spec: {job}"), 4),
+        (
+            format!("jobs: [{{replicas: 3, template: {{spec: {job}}}}}]"),
+            12,
+        ),
+    ] {
+        let workload = super::parse(&manifest).unwrap();
+        assert_eq!(workload.sets[0].count, Some(count), "{manifest}");
+        assert!(workload.unchecked[0].contains("is a guess"), "{manifest}");
+    }
 }
 
 #[test]
@@ -261,26 +270,15 @@ fn the_work_and_the_answer_stay_small_whatever_the_manifest() {
         )))
         .contains("more than 1000 containers")
     );
-    let unknown: Vec<_> = (0..150).map(|index| format!("future{index}: 1")).collect();
-    assert_eq!(
-        parse(&with_spec(&unknown.join(","))).unwrap().unchecked[100..],
-        ["and 50 more"]
-    );
+    assert!(refusal(&[SPEC; 257].join("\n---\n")).contains("more than 256 pod sets"));
 }
 
 #[test]
-fn there_must_be_exactly_one_pod_with_containers() {
-    for manifest in [
-        "",
-        "# nothing",
-        "words",
-        "kind: Pod\nspec: {}",
-        "containers: []",
-        "containers:",
-    ] {
+fn there_must_be_a_pod_with_containers() {
+    for manifest in ["", "# nothing", "words", "containers: []", "containers:"] {
         assert!(refusal(manifest).starts_with("containers: "), "{manifest}");
     }
-    assert!(refusal(&format!("{SPEC}\n---\n{SPEC}")).contains("2 pod templates"));
+    assert!(refusal("kind: Pod\nspec: {}").starts_with("spec.containers: "));
 }
 
 #[test]
@@ -313,14 +311,14 @@ fn what_is_not_evaluated_is_named() {
         ("schedulerName: volcano", "schedulerName"),
         ("workloadRef: {name: gang}", "workloadRef"),
     ] {
-        let unchecked = parse(&with_spec(fields)).unwrap().unchecked;
+        let unchecked = unchecked(&with_spec(fields));
         assert!(
             matches!(&unchecked[..], [one] if one.starts_with(&format!("spec.{path}: "))),
             "{unchecked:?}"
         );
     }
     let harmless = "schedulerName: default-scheduler, topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]";
-    assert_eq!(parse(&with_spec(harmless)).unwrap().unchecked, [""; 0]);
+    assert_eq!(unchecked(&with_spec(harmless)), [""; 0]);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Naming what in a pod could keep it from being placed, and is not evaluated.
 
-use serde_json::Value;
+use itertools::Itertools;
 
-use super::{entries, join, locate::Template};
+use super::{Placement, entries, field::Field, join, template::Template};
+use crate::printable::excerpt;
 
 /// Disks in the forms from before CSI, which have limits and rules of their own.
 const IN_TREE_DISKS: [&str; 9] = [
@@ -26,8 +27,8 @@ const FIELDS: [(&str, &str); 4] = [
     ("schedulingGroup", "the pod waits for the rest of its gang"),
 ];
 
-pub fn constraints(template: &Template<'_>) -> Vec<String> {
-    let Template { spec, path, .. } = template;
+pub fn constraints(field: &Field<'_>) -> Vec<String> {
+    let Field { value: spec, path } = field;
     let mut found = Vec::new();
     for (path, volume) in entries(spec, path, "volumes") {
         let disks = IN_TREE_DISKS
@@ -41,7 +42,7 @@ pub fn constraints(template: &Template<'_>) -> Vec<String> {
         }));
     }
     for (key, what) in FIELDS {
-        if is_set(&spec[key]) && spec[key] != "default-scheduler" {
+        if field.get(key).is_set() && spec[key] != "default-scheduler" {
             found.push(format!("{}: {what}", join(path, key)));
         }
     }
@@ -49,8 +50,8 @@ pub fn constraints(template: &Template<'_>) -> Vec<String> {
 }
 
 /// The fields for which, from Kubernetes 1.36, a node must have declared a feature.
-pub fn node_features(template: &Template<'_>) -> Vec<String> {
-    let Template { spec, path, .. } = template;
+pub fn node_features(spec: &Field<'_>) -> Vec<String> {
+    let Field { value: spec, path } = spec;
     let containers = entries(spec, path, "initContainers").chain(entries(spec, path, "containers"));
     let rules =
         containers.flat_map(|(path, container)| entries(container, &path, "restartPolicyRules"));
@@ -64,12 +65,23 @@ pub fn node_features(template: &Template<'_>) -> Vec<String> {
         .collect()
 }
 
-fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => true,
-    }
+/// Names each label that a selector looks at, and whose value a controller sets in a way that cannot be known.
+pub fn labels(template: &Template, placement: &Placement) -> Vec<String> {
+    let is_unknown = |key: &&String| {
+        let is_known =
+            template.labels.contains_key(*key) || template.new_labels.contains(&key.as_str());
+        let may_be_added = template
+            .unknown_labels
+            .iter()
+            .any(|start| key.starts_with(start));
+        template.varying_labels.contains(&key.as_str()) || (may_be_added && !is_known)
+    };
+    let keys = placement.label_keys().filter(is_unknown).unique();
+    keys.map(|key| {
+        format!(
+            "label {}: a selector looks at it, and the controller sets its value",
+            excerpt(key, 317)
+        )
+    })
+    .collect()
 }

@@ -1,27 +1,20 @@
 //! The volume claims that a pod names, and those that are made for each copy of it.
 
-use foldhash::HashSet;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{FieldError, PodSpec, entries, join, locate::Template, typed};
+use super::{FieldError, PodSpec, entries, field::Field, join, template::Template, typed};
 use crate::{
     k8s::storage::CLASS_ANNOTATION,
     model::{ClaimTemplate, Text},
 };
 
-pub fn shared_claims(spec: &PodSpec, template: &Template<'_>) -> Result<Vec<Text>, FieldError> {
-    let path = &template.path;
-    // A StatefulSet's claim template replaces the volume of the same name.
-    let replaced: HashSet<_> = stateful_templates(template)
-        .map(|(_, given)| &given["metadata"]["name"])
-        .collect();
+pub fn shared_claims(spec: &PodSpec, path: &str) -> Result<Vec<Text>, FieldError> {
     let sources = spec
         .volumes
         .iter()
         .map(|volume| &volume.source.persistent_volume_claim)
-        .enumerate()
-        .filter(|(index, _)| !replaced.contains(&template.spec["volumes"][index]["name"]));
+        .enumerate();
     let names = sources.filter_map(|(index, source)| {
         let missing = || {
             FieldError::new(
@@ -37,9 +30,9 @@ pub fn shared_claims(spec: &PodSpec, template: &Template<'_>) -> Result<Vec<Text
     names.process_results(|names| names.unique().collect())
 }
 
-pub fn claims_per_copy(template: &Template<'_>) -> Result<Vec<ClaimTemplate>, FieldError> {
+pub fn ephemeral_claims(spec: &Field<'_>) -> Result<Vec<ClaimTemplate>, FieldError> {
     let mut claims = Vec::new();
-    for (path, volume) in entries(template.spec, &template.path, "volumes") {
+    for (path, volume) in entries(spec.value, &spec.path, "volumes") {
         if !volume["ephemeral"].is_null() {
             claims.push(claim(
                 join(&path, "ephemeral.volumeClaimTemplate"),
@@ -48,22 +41,36 @@ pub fn claims_per_copy(template: &Template<'_>) -> Result<Vec<ClaimTemplate>, Fi
             )?);
         }
     }
-    let workload = template
-        .metadata("name")
-        .and_then(|(_, name)| name.as_str())
-        .unwrap_or_default();
-    for (path, given) in stateful_templates(template) {
-        let name = given["metadata"]["name"].as_str().unwrap_or_default();
-        claims.push(claim(path, given, Some(format!("{name}-{workload}-")))?);
-    }
     Ok(claims)
 }
 
-fn stateful_templates<'a>(template: &Template<'a>) -> impl Iterator<Item = (String, &'a Value)> {
-    template
-        .parents
-        .iter()
-        .flat_map(|(path, parent)| entries(parent, path, "volumeClaimTemplates"))
+/// A StatefulSet's claim template replaces the claim of the volume with the same name.
+pub fn add_claim_template(
+    template: &mut Template,
+    given: &Field<'_>,
+    owner: &str,
+) -> Result<(), FieldError> {
+    let name = given.object_name()?;
+    let volumes = template
+        .spec
+        .get_mut("volumes")
+        .and_then(Value::as_array_mut);
+    for volume in volumes
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
+        if volume.get("name").is_some_and(|own| *own == name) {
+            volume.remove("persistentVolumeClaim");
+        }
+    }
+    let claim = claim(
+        given.path.clone(),
+        given.value,
+        Some(format!("{name}-{owner}-")),
+    )?;
+    template.claims_per_copy.push(claim);
+    Ok(())
 }
 
 fn claim(

@@ -4,6 +4,7 @@ mod one_node;
 mod random_cluster;
 mod random_devices;
 mod whole_cluster;
+mod whole_jobs;
 
 use fastrand::Rng;
 use serde_json::{Value, Value::Null};

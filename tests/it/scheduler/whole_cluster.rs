@@ -300,7 +300,7 @@ fn pinned(mut pod: Value, node: &str) -> Value {
 
 /// Binds a pod that needs the newest node and the newest volume, which proves that kube-scheduler has seen all the
 /// earlier ones. That node takes no copy. Returns the version at which the pod is gone again.
-async fn settle(plane: &ControlPlane, prefix: &str) -> String {
+pub async fn settle(plane: &ControlPlane, prefix: &str) -> String {
     let name = format!("{prefix}-marker");
     let changes = merged(
         tainted(&[("marker", "", "NoSchedule")]),

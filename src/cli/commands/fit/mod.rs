@@ -2,6 +2,7 @@
 
 mod reasons;
 mod report;
+mod sets;
 
 use std::{
     fs::File,
@@ -31,7 +32,7 @@ const EXIT_UNCERTAIN: u8 = 3;
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("pod").required(true).multiple(true).args(["filename", "cpu", "memory", "resource", "device"]))]
 pub struct Args {
-    /// A Pod, Job, Deployment or other manifest with a pod template; - is standard input
+    /// A manifest of Pods or workloads, such as a Job, JobSet or PyTorchJob; - is standard input
     #[arg(short, long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["cpu", "memory", "resource", "device", "priority_class", "node_selector"])]
     filename: Option<PathBuf>,
@@ -59,9 +60,12 @@ pub struct Args {
     /// The pod's namespace, if its manifest names none [default: default]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// How many copies must fit [default: the manifest's replicas or parallelism, else 1]
+    /// How many copies of a single pod set must fit [default: the manifest's own count, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(1..))]
     replicas: Option<i64>,
+    /// Keep all of the pods within one value of this node label, such as a rack
+    #[arg(long, value_name = "LABEL")]
+    same_domain: Option<String>,
     /// Also count copies by this node label, such as topology.kubernetes.io/zone
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
@@ -106,6 +110,7 @@ impl Args {
             candidate: Some(self.candidate()?),
             filter: Some(self.filter.to_api()),
             topology_key: self.by.clone().unwrap_or_default(),
+            same_domain: self.same_domain.clone().unwrap_or_default(),
             namespace: self.namespace.clone().unwrap_or_default(),
             replicas: self.replicas.unwrap_or_default(),
             tolerations: self.toleration.clone(),
@@ -115,7 +120,11 @@ impl Args {
         session.wait_for_optional_kinds().await?;
         let reply = session.check(session.client.check_fit(request).await)?;
         session.warn_about(reply.snapshot.as_ref());
-        if let bytes @ 1..1_000_000 = Resource::MEMORY.of(&reply.requests) {
+        let mut memories = reply
+            .pod_sets
+            .iter()
+            .map(|set| Resource::MEMORY.of(&set.requests));
+        if let Some(bytes) = memories.find(|bytes| (1..1_000_000).contains(bytes)) {
             render::warn(format_args!(
                 "warning: the pod asks for {} of memory; is Mi or Gi missing?",
                 plural(bytes, "byte", "bytes")

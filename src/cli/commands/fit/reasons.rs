@@ -30,6 +30,9 @@ pub fn reason(rejection: &Rejection) -> String {
         Kind::DeviceClaim => format!("device claim: {subject}"),
         Kind::DeviceLocation => format!("cannot use claim {subject}"),
         Kind::InsufficientDevices => format!("too few devices of {subject}"),
+        Kind::DomainLabel => format!("no label {subject}"),
+        Kind::OtherDomain => format!("in another {subject}"),
+        Kind::OwnPods => "taken by the job's own pods".into(),
         Kind::NominatedPod => "kept for a nominated pod".into(),
         kind @ (Kind::Cordoned | Kind::NodeAffinity | Kind::Unreadable | Kind::Unspecified) => {
             render::enum_word(kind.as_str_name(), "KIND_").replace('-', " ")

@@ -1,17 +1,13 @@
 //! What assumed copies have of devices, on top of what the cluster's claims hold.
 
-use std::ptr;
-
 use foldhash::HashMap;
 
 use super::offers::Offer;
 use crate::{
+    address::{Address, address},
     fit::rules::Scenario,
     model::{Sign, Text},
 };
-
-/// Where a device or a pool is in memory.
-type Address = usize;
 
 pub struct Ledger<'a> {
     /// Preemption frees no device, but waiting for the nodes to empty does.
@@ -20,10 +16,6 @@ pub struct Ledger<'a> {
     /// These two are in thousandths.
     shares: HashMap<(Address, &'a Text), i128>,
     counters: HashMap<(Address, &'a (Text, Text)), i128>,
-}
-
-fn address<T>(value: &T) -> Address {
-    ptr::from_ref(value).addr()
 }
 
 impl<'a> Ledger<'a> {

@@ -4,8 +4,12 @@ mod allocator;
 mod ledger;
 mod offers;
 
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    ptr,
+};
 
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use self::{
@@ -13,7 +17,9 @@ use self::{
     ledger::Ledger,
     offers::Wish,
 };
-use super::{Caveats, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, refuse};
+use super::{
+    Candidate, Caveats, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, refuse,
+};
 use crate::{
     context::Pool,
     fit::{
@@ -41,16 +47,13 @@ enum Stop {
 struct DynamicResources<'a> {
     setting: Setting<'a>,
     needs: &'a DeviceNeeds<'a>,
-    /// The pools that several nodes reach.
-    shared_pools: Vec<&'a Pool>,
-    /// Whether the claims could get something that another node could have had.
-    uses_shared_pool: bool,
-    /// Whether a shared claim can only get devices of one node.
-    has_local_shared_claim: bool,
     ledger: RefCell<Ledger<'a>>,
     /// In the order in which they were assumed.
     assumed: Vec<Assumed<'a>>,
+    /// The pods that use its shared claims.
     assumed_count: i64,
+    /// By node, the needs of the other pods that are assumed there, with how many have each.
+    others: HashMap<NodeId, Vec<(&'a DeviceNeeds<'a>, i64)>>,
     steps_left: Cell<usize>,
     caveats: RefCell<Caveats>,
     obstacle: Obstacle,
@@ -58,6 +61,7 @@ struct DynamicResources<'a> {
 
 /// One copy, or any number that use nothing up.
 struct Assumed<'a> {
+    needs: &'a DeviceNeeds<'a>,
     node: NodeId,
     copies: i64,
     picks: Vec<Pick<'a>>,
@@ -68,35 +72,10 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     if needs.claims.is_empty() && needs.allocated.is_empty() {
         return;
     }
-    let requests = || {
-        needs
-            .claims
-            .iter()
-            .flat_map(|claim| claim.requests.iter().flatten())
-    };
-    let could_serve =
-        |pool: &&Pool| requests().any(|request| offers::could_serve(pool, request, needs.deadline));
-    let shared = setting
-        .cluster
-        .snapshot
-        .devices
-        .shared
-        .values()
-        .map(|(pool, _)| &**pool);
-    let shared_pools = shared
-        .filter(|pool| pool.is_incomplete || pool.is_in_error || could_serve(pool))
-        .collect_vec();
-    let is_local = |claim: &OpenClaim| {
-        let mut pairs = shared_pools
-            .iter()
-            .cartesian_product(claim.requests.iter().flatten());
-        !pairs.any(|(pool, request)| offers::could_serve(pool, request, needs.deadline))
-    };
-    let has_local_shared_claim = needs
+    let classes = needs
         .claims
         .iter()
-        .any(|claim| claim.role == Role::Shared && is_local(claim));
-    let classes = requests()
+        .flat_map(|claim| claim.requests.iter().flatten())
         .map(|request| &request.spec.class)
         .unique()
         .join(", ");
@@ -113,9 +92,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     rules.push(Box::new(DynamicResources {
         setting,
         needs,
-        uses_shared_pool: shared_pools.iter().any(could_serve),
-        has_local_shared_claim,
-        shared_pools,
+        others: HashMap::default(),
         ledger: RefCell::new(Ledger::new(setting.scenario)),
         assumed: Vec::new(),
         assumed_count: 0,
@@ -127,9 +104,9 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
 
 impl<'a> DynamicResources<'a> {
     /// Allocates for up to `at_most` copies in a row, and leaves them in the ledger.
-    fn allocate(&self, node: NodeId, at_most: i64) -> Vec<Assumed<'a>> {
+    fn allocate(&self, needs: &'a DeviceNeeds<'a>, node: NodeId, at_most: i64) -> Vec<Assumed<'a>> {
         let mut done = Vec::new();
-        if let Err(stop) = self.allocate_into(&mut done, node, at_most) {
+        if let Err(stop) = self.allocate_into(&mut done, needs, node, at_most) {
             let mut caveats = self.caveats.borrow_mut();
             match stop {
                 Stop::Unknown(cause) => caveats.unknown = Some(cause),
@@ -147,14 +124,21 @@ impl<'a> DynamicResources<'a> {
     fn allocate_into(
         &self,
         done: &mut Vec<Assumed<'a>>,
+        needs: &'a DeviceNeeds<'a>,
         node: NodeId,
         at_most: i64,
     ) -> Result<(), Stop> {
-        let mut wishes = self.wishes(node)?;
+        let mut wishes = self.wishes(needs, node)?;
+        let is_own = ptr::eq(needs, self.needs);
+        if is_own && self.could_starve_others(&wishes, node)? {
+            return Err(Stop::GaveUp(
+                "pods with different device claims on one node: kube-scheduler may give one what another needs",
+            ));
+        }
         let mut ledger = self.ledger.borrow_mut();
         let mut missing = at_most;
         while missing > 0 {
-            let is_first = self.assumed.is_empty() && done.is_empty();
+            let is_first = done.is_empty() && self.first_of(needs).is_none();
             wishes.retain(|wish| is_first || wish.claim.role != Role::Shared);
             let steps = self.steps_left.get().min(STEPS_FOR_ONE_COPY);
             let mut allocator = Allocator::new(&wishes, &mut ledger, steps);
@@ -172,6 +156,7 @@ impl<'a> DynamicResources<'a> {
             };
             missing -= copies;
             done.push(Assumed {
+                needs,
                 node,
                 copies,
                 picks,
@@ -180,7 +165,7 @@ impl<'a> DynamicResources<'a> {
         Ok(())
     }
 
-    fn wishes(&self, node: NodeId) -> Result<Vec<Wish<'a>>, Stop> {
+    fn wishes(&self, needs: &'a DeviceNeeds<'a>, node: NodeId) -> Result<Vec<Wish<'a>>, Stop> {
         let entry = self.setting.cluster.entry(node);
         let reaches = |pool: &&Pool| {
             pool.reaches()
@@ -193,20 +178,59 @@ impl<'a> DynamicResources<'a> {
             .map(|pool| &**pool)
             .filter(|pool| !pool.is_shared());
         let mut pools = local
-            .chain(self.shared_pools.iter().copied().filter(reaches))
+            .chain(needs.shared_pools.iter().copied().filter(reaches))
             .collect_vec();
         pools.sort_by_key(|pool| &pool.key);
         let applies = |claim: &&OpenClaim| !matches!(&claim.role, Role::Extended(name) if entry.node().allocatable.get(name) > 0);
-        let claims = self.needs.claims.iter().filter(applies);
+        let claims = needs.claims.iter().filter(applies);
         let wishes = offers::wishes(
             claims,
             &pools,
             entry.node(),
             self.setting.scenario,
-            self.needs.deadline,
+            needs.deadline,
         )?;
         self.caveats.borrow_mut().order_dependent |= offers::order_could_matter(&wishes);
         Ok(wishes)
+    }
+
+    fn could_starve_others(&self, wishes: &[Wish<'a>], node: NodeId) -> Result<bool, Stop> {
+        for (needs, count) in self.others.get(&node).into_iter().flatten() {
+            if *count > 0
+                && !needs.is_like(self.needs)
+                && offers::could_starve(wishes, &self.wishes(needs, node)?)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn first_of(&self, needs: &DeviceNeeds<'a>) -> Option<&Assumed<'a>> {
+        self.assumed
+            .iter()
+            .find(|assumed| ptr::eq(assumed.needs, needs))
+    }
+
+    /// Pods leave in the reverse of the order in which they came.
+    fn add(&mut self, needs: &'a DeviceNeeds<'a>, node: NodeId, count: i64) {
+        if count > 0 {
+            let done = self.allocate(needs, node, count);
+            // If the search gave up this time, the copies are still taken back by their number.
+            let rest = count - done.iter().map(|assumed| assumed.copies).sum::<i64>();
+            self.assumed.extend(done);
+            self.assumed.extend((rest > 0).then_some(Assumed {
+                needs,
+                node,
+                copies: rest,
+                picks: Vec::new(),
+            }));
+        }
+        let mut excess = -count;
+        while let Some(last) = self.assumed.pop_if(|_| excess > 0) {
+            excess -= last.copies;
+            self.release(&last);
+        }
     }
 
     fn release(&self, assumed: &Assumed<'a>) {
@@ -219,7 +243,7 @@ impl<'a> DynamicResources<'a> {
 
     /// Whether the node can use what the first copy got for the shared claims.
     fn follows_first(&self, node: NodeId) -> bool {
-        self.assumed.first().is_none_or(|first| {
+        self.first_of(self.needs).is_none_or(|first| {
             let shared = first
                 .picks
                 .iter()
@@ -241,7 +265,7 @@ impl<'a> DynamicResources<'a> {
 impl<'a> Rule<'a> for DynamicResources<'a> {
     fn room(&self, node: NodeId, at_most: i64, reject: &mut Reject<'_>) -> i64 {
         let mut allocated = self.needs.allocated.iter();
-        let is_full = self.copies_left() == Some(0);
+        let is_full = self.copies_left().is_some_and(|left| left <= 0);
         if let Some((name, _)) = allocated
             .find(|(_, reach)| is_full || !reach.includes(self.setting.cluster.entry(node).node()))
         {
@@ -249,7 +273,7 @@ impl<'a> Rule<'a> for DynamicResources<'a> {
         }
         let at_most = at_most.min(self.copies_left().unwrap_or(UNLIMITED));
         let trial = if self.follows_first(node) {
-            self.allocate(node, at_most)
+            self.allocate(self.needs, node, at_most)
         } else {
             Vec::new()
         };
@@ -262,30 +286,38 @@ impl<'a> Rule<'a> for DynamicResources<'a> {
 
     fn add_copies(&mut self, node: NodeId, _: &Pod, count: i64) {
         self.assumed_count += count;
-        if count > 0 {
-            let done = self.allocate(node, count);
-            // If the search gave up this time, the copies are still taken back by their number.
-            let rest = count - done.iter().map(|assumed| assumed.copies).sum::<i64>();
-            self.assumed.extend(done);
-            self.assumed.extend((rest > 0).then_some(Assumed {
-                node,
-                copies: rest,
-                picks: Vec::new(),
-            }));
+        self.add(self.needs, node, count);
+    }
+
+    fn add_others(&mut self, node: NodeId, other: &'a Candidate<'a>, count: i64) {
+        let needs = &other.devices;
+        let mut pairs = needs
+            .allocated
+            .iter()
+            .cartesian_product(&self.needs.allocated);
+        if pairs.any(|((_, theirs), (_, own))| ptr::eq(*theirs, *own)) {
+            self.assumed_count += count;
         }
-        let mut excess = -count;
-        while let Some(last) = self.assumed.pop_if(|_| excess > 0) {
-            excess -= last.copies;
-            self.release(&last);
+        if needs.claims.is_empty() {
+            return;
+        }
+        self.add(needs, node, count);
+        let others = self.others.entry(node).or_default();
+        match others.iter_mut().find(|(known, _)| ptr::eq(*known, needs)) {
+            Some((_, total)) => *total += count,
+            None => others.push((needs, count)),
         }
     }
 
     fn ties(&self) -> Vec<Tie<'_, 'a>> {
-        let follows = self.has_local_shared_claim && self.assumed.is_empty();
+        let is_shared_on_one_node =
+            |claim: &OpenClaim| claim.role == Role::Shared && claim.is_local;
+        let follows = self.needs.claims.iter().any(is_shared_on_one_node)
+            && self.first_of(self.needs).is_none();
         let ties = [
             self.copies_left().map(Tie::AtMost),
             follows.then_some(Tie::FollowsFirst(Domain::Node)),
-            self.uses_shared_pool.then_some(Tie::SharedSupply),
+            self.needs.uses_shared_pool.then_some(Tie::SharedSupply),
         ];
         ties.into_iter().flatten().collect()
     }

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::Stop;
 use crate::{
+    address::{Address, address},
     context::{Pool, PoolDevice},
     device_selector::Failure,
     fit::{
@@ -143,40 +144,18 @@ fn offer<'a>(
     }))
 }
 
-pub fn could_serve(pool: &Pool, request: &Request, deadline: Instant) -> bool {
-    pool.devices
-        .iter()
-        .any(|device| selects(request, device, deadline).unwrap_or(true))
-}
-
 fn selects(request: &Request, device: &PoolDevice, deadline: Instant) -> Result<bool, Stop> {
     let device = device.device();
-    for selector in &request.selectors {
-        let outcome = match selector.remembered(&device.description) {
-            Some(outcome) => outcome,
-            None if Instant::now() < deadline => selector.matches(&device.description),
-            None => Err(Failure::TooCostly("takes too long for this many devices")),
-        };
-        let name = || quoted(&request.spec.name);
-        match outcome {
-            Ok(true) => {}
-            Ok(false) => return Ok(false),
-            Err(Failure::Wrong(cause)) => {
-                return Err(Stop::Error(format!(
-                    "a selector of request {} fails on {}: {cause}",
-                    name(),
-                    quoted(&device.name)
-                )));
-            }
-            Err(failure) => {
-                return Err(Stop::Unknown(format!(
-                    "a selector of request {}: {failure}",
-                    name()
-                )));
-            }
+    request.selects(device, deadline).map_err(|failure| {
+        let name = quoted(&request.spec.name);
+        match failure {
+            Failure::Wrong(cause) => Stop::Error(format!(
+                "a selector of request {name} fails on {}: {cause}",
+                quoted(&device.name)
+            )),
+            failure => Stop::Unknown(format!("a selector of request {name}: {failure}")),
         }
-    }
-    Ok(true)
+    })
 }
 
 /// `None` if the device could not give the capacities that the request names, even if it were free.
@@ -219,8 +198,44 @@ pub fn order_could_matter(wishes: &[Wish<'_>]) -> bool {
     let competes = |offer: &Offer<'_>| !offer.device.device().consumes.is_empty();
     let are_alike = choices().count() <= 1
         && wishes.iter().all(|wish| wish.claim.constraints.is_empty())
-        && !choices()
-            .flat_map(|choice| choice.offers.iter().flatten())
-            .any(competes);
+        && !all_offers(wishes).any(competes);
     !are_alike && choices().any(spans_slices)
+}
+
+/// Whether the devices that kube-scheduler happens to give one pod could leave the other without.
+pub fn could_starve(one: &[Wish<'_>], other: &[Wish<'_>]) -> bool {
+    let choices = || one.iter().chain(other).flat_map(|wish| &wish.alternatives);
+    let is_plain =
+        |offer: &Offer<'_>| offer.share.is_empty() && offer.device.device().consumes.is_empty();
+    let are_interchangeable = choices().map(Choice::devices).all_equal()
+        && choices().all(|choice| choice.request.count.is_some())
+        && choices()
+            .flat_map(|choice| choice.offers.iter().flatten())
+            .all(is_plain)
+        && one
+            .iter()
+            .chain(other)
+            .all(|wish| wish.alternatives.len() == 1 && wish.claim.constraints.is_empty());
+    let compete = |(a, b): (&Offer<'_>, &Offer<'_>)| {
+        std::ptr::eq(a.device, b.device) || a.shares_a_counter_with(b)
+    };
+    !are_interchangeable
+        && all_offers(one)
+            .cartesian_product(all_offers(other))
+            .any(compete)
+}
+
+fn all_offers<'w, 'a>(wishes: &'w [Wish<'a>]) -> impl Iterator<Item = &'w Offer<'a>> + Clone {
+    let choices = wishes.iter().flat_map(|wish| &wish.alternatives);
+    choices.flat_map(|choice| choice.offers.iter().flatten())
+}
+
+impl Choice<'_> {
+    fn devices(&self) -> Vec<Address> {
+        self.offers
+            .iter()
+            .flatten()
+            .map(|offer| address(offer.device))
+            .collect()
+    }
 }
