@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.open_files([
         "nodeinfo/v1/node_info.proto",
         "nodeinfo/v1/node_admin.proto",
+        "nodeinfo/v1/hold.proto",
     ])?;
     fs::write(
         out.join("descriptors.bin"),

@@ -26,6 +26,7 @@ mod context;
 mod device_selector;
 mod fit;
 mod grpc;
+mod holds;
 mod k8s;
 mod kinds;
 mod map_diff;

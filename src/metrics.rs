@@ -22,6 +22,8 @@ pub struct Metrics {
     pub connections: IntGauge,
     pub streams: IntGauge,
     pub slow_streams: IntCounter,
+    pub hold_requests: IntCounterVec,
+    pub hold_conflicts: IntCounter,
     pub tls_reload_failed: IntGauge,
 }
 
@@ -70,6 +72,18 @@ impl Metrics {
             connections: gauge("nodeinfo_connections", "Open gRPC connections.")?,
             streams: gauge("nodeinfo_streams", "Open watch streams.")?,
             slow_streams: register(&registry, slow_streams)?,
+            hold_requests: counters(
+                "nodeinfo_hold_requests_total",
+                "Calls to CreateHold that were answered.",
+                &["outcome"],
+            )?,
+            hold_conflicts: register(
+                &registry,
+                IntCounter::new(
+                    "nodeinfo_hold_conflicts_total",
+                    "Holds withdrawn because their room had just been taken.",
+                )?,
+            )?,
             tls_reload_failed: gauge(
                 "nodeinfo_tls_reload_failed",
                 "Whether the TLS files are now unusable.",
@@ -81,6 +95,9 @@ impl Metrics {
             for counter in [&metrics.lists, &metrics.events, &metrics.source_failures] {
                 counter.with_label_values(&[kind]);
             }
+        }
+        for outcome in ["granted", "no_room"] {
+            metrics.hold_requests.with_label_values(&[outcome]);
         }
         Ok(metrics)
     }

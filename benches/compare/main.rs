@@ -4,6 +4,7 @@ mod baseline;
 mod calls;
 mod commands;
 mod fits;
+mod holds;
 mod latency;
 mod load;
 mod real;

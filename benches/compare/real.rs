@@ -9,7 +9,7 @@ use crate::{
     Plan,
     baseline::{self, Helper},
     calls::{self, Class},
-    commands, fits, latency,
+    commands, fits, holds, latency,
     load::Peer,
     reference::{self, TOLERATED, Truth},
     report::{Figure, Report, Target, median},
@@ -88,6 +88,7 @@ pub async fn measure(plan: Plan, report: &mut Report) {
             &scheduler_times,
         )
         .await;
+        holds::compare(report, &plane).await;
         calls_and_access(plan, report, &plane, &server, (&flags, nodes)).await;
         latency::measure(report, &plane, &server).await;
         commands::measure_writing(report, &plane, &server).await;

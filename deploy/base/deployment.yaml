@@ -35,8 +35,11 @@ spec:
             - --tls-key=/etc/nodeinfo/tls/tls.key
             - --auth=token
             - --token-audience=nodeinfo
+            - --hold-namespace=$(POD_NAMESPACE)
             - --log-format=json
           env:
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             # With no CPU limit, the runtime would start a thread for each of the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "4"}
           ports:

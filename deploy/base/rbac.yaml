@@ -41,3 +41,25 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: nodeinfo
+---
+# Replicas share holds as Leases in their own namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeinfo-holds
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeinfo-holds
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodeinfo-holds
+subjects:
+  - kind: ServiceAccount
+    name: nodeinfo

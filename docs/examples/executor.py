@@ -1,79 +1,88 @@
-"""What an executor does with nodeinfo: follow the node groups, and check a job before submitting it.
+"""An executor in miniature: it waits for room for a gang of pods, holds that room, and submits the pods.
 
-python executor.py 127.0.0.1:50051
+    python executor.py 127.0.0.1:50051
+
+kubectl sends the pods to its current context, which must be the cluster that nodeinfo follows.
 """
 
-import itertools
-import random
+import copy
+import json
+import os
+import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from typing import Any
 
 import grpc
-from nodeinfo.v1 import node_info_pb2, node_info_pb2_grpc, types_pb2
+from nodeinfo.v1 import hold_pb2, hold_pb2_grpc, node_info_pb2, types_pb2
 
-Groups = dict[str, dict[str, types_pb2.Member]]
-WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
-# Pings make a connection that has gone silent fail with UNAVAILABLE.
-KEEPALIVE = [
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 5_000),
-    ("grpc.http2.ping_timeout_ms", 5_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
+GANG_SIZE = 2
+POD: dict[str, Any] = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"generateName": "example-", "namespace": "default"},
+    "spec": {
+        "restartPolicy": "Never",
+        "containers": [
+            {
+                "name": "work",
+                "image": "busybox",
+                "command": ["sleep", "10"],
+                "resources": {"requests": {"cpu": "1", "memory": "64Mi"}},
+            }
+        ],
+    },
+}
+WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.ABORTED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
-def follow_groups(service: node_info_pb2_grpc.NodeInfoServiceStub) -> Iterator[Groups | None]:
-    """Yields the groups after each whole batch, or None while they cannot be trusted."""
-    groups: Groups = {}
+def wait_for_room(service: hold_pb2_grpc.HoldServiceStub) -> hold_pb2.CreateHoldResponse:
+    request = hold_pb2.CreateHoldRequest(
+        fit=node_info_pb2.CheckFitRequest(manifest=json.dumps(POD), replicas=GANG_SIZE),
+        # With your job's own id here, a retry gets the same hold and not a second one.
+        request_id=f"example-{os.getpid()}",
+    )
     while True:
         try:
-            for message in service.WatchNodeGroups(node_info_pb2.WatchNodeGroupsRequest()):
-                if message.reset:
-                    groups = {}
-                for change in message.changes:
-                    apply(change, groups)
-                if message.complete:
-                    yield None if message.snapshot.stale else groups
+            reply: hold_pb2.CreateHoldResponse = service.CreateHold(request, timeout=20)
         except grpc.RpcError as error:
             if error.code() not in WORTH_RETRYING:
                 raise
-        yield None
-        time.sleep(random.uniform(0.5, 2))
+            print(f"waiting: {error.details()}", flush=True)
+        else:
+            if reply.HasField("hold"):
+                return reply
+            if reply.fit.verdict == node_info_pb2.CheckFitResponse.VERDICT_NEVER:
+                sys.exit("the job can never run on this cluster")
+            print(f"waiting: room for {reply.fit.replicas} of {GANG_SIZE} pods", flush=True)
+        time.sleep(1)
 
 
-def apply(change: types_pb2.NodeGroupChange, groups: Groups) -> None:
-    members = groups.setdefault(change.id, {})
-    members.update((member.name, member) for member in change.upserted)
-    for name in change.removed:
-        del members[name]
-    if change.kind == types_pb2.NodeGroupChange.KIND_REMOVED:
-        del groups[change.id]
+def pin(pod: dict[str, Any], hold_id: str, node: str) -> dict[str, Any]:
+    """A copy that can run only on the node, and takes over its share. The pod has no affinity of its own."""
+    pinned = copy.deepcopy(pod)
+    pinned["metadata"].setdefault("labels", {})["nodeinfo-hold"] = hold_id
+    only_there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_there]}}
+    pinned["spec"]["affinity"] = {"nodeAffinity": required}
+    return pinned
 
 
 def main(address: str) -> None:
-    service = node_info_pb2_grpc.NodeInfoServiceStub(grpc.insecure_channel(address, KEEPALIVE))
-
-    current = (groups for groups in follow_groups(service) if groups is not None)
-    for groups in itertools.islice(current, 3):
-        available = sum(member.available for members in groups.values() for member in members.values())
-        print(f"{available} nodes are available, in {len(groups)} groups")
-
-    pod = node_info_pb2.PodShape(
-        requests={"cpu": "4", "nvidia.com/gpu": "2"},
-        tolerations=[
-            node_info_pb2.Toleration(key="nvidia.com/gpu", operator=node_info_pb2.Toleration.OPERATOR_EXISTS)
-        ],
-    )
-    fit = service.CheckFit(node_info_pb2.CheckFitRequest(pod=pod), timeout=10)
-    # Only FITS is a yes. Stale data, or a rule that could not be checked, gives UNCERTAIN.
-    decisions = {
-        node_info_pb2.CheckFitResponse.VERDICT_FITS: "submit it",
-        node_info_pb2.CheckFitResponse.VERDICT_FITS_BY_PREEMPTION: "keep it queued",
-        node_info_pb2.CheckFitResponse.VERDICT_FULL_NOW: "keep it queued",
-        node_info_pb2.CheckFitResponse.VERDICT_NEVER: "send it to another cluster",
-    }
-    print(f"{fit.replicas} copies of the job fit now: {decisions.get(fit.verdict, 'ask again later')}")
+    reply = wait_for_room(hold_pb2_grpc.HoldServiceStub(grpc.insecure_channel(address)))
+    for what in reply.fit.unchecked:
+        print(f"not checked: {what}")
+    nodes = [place.node for place in reply.hold.placement for _ in range(place.count)]
+    for node in nodes:
+        print(f"holding room on {node}")
+    if reply.fit.snapshot.source != types_pb2.SOURCE_CLUSTER:
+        print("these nodes are not a live cluster's, so nothing is submitted")
+        return
+    for node in nodes:
+        manifest = json.dumps(pin(POD, reply.hold.id, node))
+        command = ["kubectl", "create", "--filename=-", "--output=jsonpath={.metadata.name}"]
+        created = subprocess.run(command, input=manifest, text=True, check=True, stdout=subprocess.PIPE)
+        print(f"submitted {created.stdout}")
 
 
 if __name__ == "__main__":

@@ -110,7 +110,8 @@ impl Api {
     ) -> Result<T, ApiError> {
         request
             .headers_mut()
-            .insert(header::ACCEPT, HeaderValue::from_static(JSON));
+            .entry(header::ACCEPT)
+            .or_insert(HeaderValue::from_static(JSON));
         let body = read_all(self.objects(request).await?.body).await?;
         // The parser's own error is left out, because a review echoes the token that it was asked about.
         serde_json::from_slice(&body)

@@ -8,7 +8,10 @@ use itertools::Itertools;
 
 use crate::{
     apiserver::{Cluster, kubeconfig},
-    model::{Rules, Text, selector::is_label_key},
+    model::{
+        Rules, Text,
+        selector::{is_dns_subdomain, is_label_key},
+    },
     server::Data,
     source::{Source, demo, file::Files},
 };
@@ -29,6 +32,9 @@ pub struct SourceArgs {
         value_delimiter = ','
     )]
     pub context: Vec<String>,
+    /// The namespace of the Leases in which replicas share holds. Without it, a cluster has no holds
+    #[arg(long, env = "NODEINFO_HOLD_NAMESPACE", value_name = "NAME", value_parser = namespace)]
+    hold_namespace: Option<String>,
     /// Read a dump made by `kubectl get nodes,pods -A -o json` or `-o yaml` (repeatable)
     #[arg(long, env = "NODEINFO_FROM_FILE", value_name = "FILE")]
     from_file: Vec<PathBuf>,
@@ -136,6 +142,12 @@ fn key(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a key alone, such as nvidia.com/gpu")
 }
 
+fn namespace(text: &str) -> Result<String, &'static str> {
+    (text.is_empty() || is_dns_subdomain(text))
+        .then(|| text.into())
+        .ok_or("expected a namespace's name")
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Choice {
     Server,
@@ -181,7 +193,10 @@ impl SourceArgs {
                 seed: self.demo_seed,
                 pod_changes_per_second: self.demo_rate,
             }),
-            Choice::Cluster | Choice::Server => Source::Cluster(self.cluster(context).await?),
+            Choice::Cluster | Choice::Server => Source::Cluster {
+                cluster: self.cluster(context).await?,
+                hold_namespace: self.hold_namespace.clone().filter(|name| !name.is_empty()),
+            },
         })
     }
 

@@ -20,7 +20,7 @@ use error::describe;
 /// 1 and 3 are kept for `fit`'s verdicts.
 const EXIT_ERROR: u8 = 2;
 
-/// Which nodes of a Kubernetes cluster can take work, what is free on them, and whether a pod fits.
+/// Which nodes of a Kubernetes cluster can take work, what is free on them, and whether a job fits.
 #[derive(Parser)]
 #[command(
     version,
@@ -55,8 +55,10 @@ enum Command {
     Pods(pods::Args),
     /// Show counts and totals for one cluster or several
     Stats(stats::Args),
-    /// Check whether a pod fits. Exits with 0 if it does, 1 if not, 2 on an error, and 3 if uncertain
+    /// Check whether a pod or a whole job fits. Exits with 0 if it does, 1 if not, 2 on an error, and 3 if uncertain
     Fit(Box<fit::Args>),
+    /// List the room that executors hold for pods that they are about to submit
+    Holds(commands::holds::Args),
     /// Print a line for each change
     Watch(watch::Args),
     /// Show groups and their nodes live, on the full screen
@@ -101,6 +103,7 @@ async fn dispatch(command: Command, given: &ArgMatches) -> Result<ExitCode> {
         Command::Pods(args) => args.run(given).await?,
         Command::Stats(args) => args.run(given).await?,
         Command::Fit(args) => return args.run(given).await,
+        Command::Holds(args) => args.run(given).await?,
         Command::Watch(args) => args.run(given).await?,
         Command::Top(args) => args.run(given).await?,
         Command::Cordon(args) => args.run(true).await?,

@@ -2,6 +2,7 @@
 
 mod connect;
 mod groups;
+mod hold;
 mod lag;
 mod mirror;
 mod picture;
@@ -20,7 +21,8 @@ pub use self::{
     picture::{Difference, Picture},
 };
 use crate::api::{
-    self, node_admin_service_client::NodeAdminServiceClient,
+    self, hold_service_client::HoldServiceClient,
+    node_admin_service_client::NodeAdminServiceClient,
     node_info_service_client::NodeInfoServiceClient,
 };
 
@@ -166,6 +168,50 @@ impl Client {
             .map(Response::into_inner)
     }
 
+    /// Give each pod its place with [`api::Hold::pin`].
+    pub async fn create_hold(
+        &self,
+        request: api::CreateHoldRequest,
+    ) -> Result<api::CreateHoldResponse, Status> {
+        self.holds()
+            .create_hold(timed(request))
+            .await
+            .map(Response::into_inner)
+    }
+
+    pub async fn delete_hold(
+        &self,
+        request: api::DeleteHoldRequest,
+    ) -> Result<api::DeleteHoldResponse, Status> {
+        self.holds()
+            .delete_hold(timed(request))
+            .await
+            .map(Response::into_inner)
+    }
+
+    /// Returns all pages as one, as [`Self::list_nodes`] does.
+    pub async fn list_holds(
+        &self,
+        request: api::ListHoldsRequest,
+    ) -> Result<api::ListHoldsResponse, Status> {
+        let page = |token: Option<String>| {
+            let page_token = token.unwrap_or_else(|| request.page_token.clone());
+            let request = timed(api::ListHoldsRequest {
+                page_token,
+                ..request.clone()
+            });
+            async { self.holds().list_holds(request).await }
+        };
+        all_pages(page, |page| {
+            (
+                &mut page.snapshot,
+                &mut page.holds,
+                &mut page.next_page_token,
+            )
+        })
+        .await
+    }
+
     pub async fn update_node(
         &self,
         request: api::UpdateNodeRequest,
@@ -204,6 +250,10 @@ impl Client {
             let request = request.clone();
             async move { info.watch_node_groups(request).await }
         })
+    }
+
+    fn holds(&self) -> HoldServiceClient<Transport> {
+        HoldServiceClient::new(self.transport.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     fn info(&self) -> NodeInfoServiceClient<Transport> {

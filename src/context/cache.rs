@@ -5,7 +5,8 @@ use std::{mem, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    ClassifiedNode, NodeEntry, Objects, Snapshot, Usage, devices::DeviceIndex, entry::NodeDevices,
+    ClassifiedNode, NodeEntry, Objects, Snapshot, Usage, arrivals::ArrivalIndex,
+    devices::DeviceIndex, entry::NodeDevices, holds, incoming::Destination,
 };
 use crate::{
     kinds::{ByKind, Kind, Object, OptionalObject},
@@ -21,6 +22,7 @@ pub struct Cache {
     by_node_name: HashMap<Text, NodeState>,
     dirty: Vec<Text>,
     devices: DeviceIndex,
+    arrivals: ArrivalIndex,
     /// Lists that are still arriving. Nothing in them is served until they finish.
     staged_nodes: Vec<Arc<Node>>,
     staged_pods: Vec<Arc<Pod>>,
@@ -60,6 +62,7 @@ impl Cache {
             by_node_name: HashMap::default(),
             dirty: Vec::new(),
             devices: DeviceIndex::default(),
+            arrivals: ArrivalIndex::default(),
             staged_nodes: Vec::new(),
             staged_pods: Vec::new(),
             staged_optional: Default::default(),
@@ -71,6 +74,7 @@ impl Cache {
         match object {
             Object::Node(node) => self.apply_node(node),
             Object::Pod(pod) => self.apply_pod(pod),
+            Object::Optional(object) if object.kind == Kind::Lease => self.apply_hold(&object),
             Object::Optional(object) if self.draft.objects.holds(&object) => {}
             Object::Optional(object) => {
                 self.forget_stored(&object);
@@ -78,7 +82,7 @@ impl Cache {
                     .content
                     .iter()
                     .for_each(|content| self.devices.note(Sign::Plus, &object.key, content));
-                self.objects_mut().insert(*object);
+                self.objects_mut(object.kind).insert(*object);
             }
         }
     }
@@ -86,9 +90,13 @@ impl Cache {
     pub fn delete(&mut self, object: &Object) {
         match object {
             Object::Node(node) => self.delete_node(&node.name),
+            Object::Optional(object) if object.kind == Kind::Lease => {
+                self.changed = true;
+                self.arrivals.holds.end(&holds::of_lease(object).id);
+            }
             Object::Optional(object) => {
                 self.forget_stored(object);
-                self.objects_mut().remove(object);
+                self.objects_mut(object.kind).remove(object);
             }
             Object::Pod(pod) => {
                 // Another uid means that the stored pod has already replaced the deleted one.
@@ -135,6 +143,7 @@ impl Cache {
         match kind {
             Kind::Node => self.replace_nodes(),
             Kind::Pod => self.replace_pods(nameless),
+            Kind::Lease => return self.replace_holds(),
             optional => {
                 let listed = mem::take(&mut self.staged_optional[optional as usize]);
                 return self.replace_optional(optional, Some(listed), nameless);
@@ -150,6 +159,11 @@ impl Cache {
             self.changed = true;
             self.devices.mark_all_dirty();
         }
+    }
+
+    pub fn lapse_hold(&mut self, id: &Text) {
+        let nodes = self.arrivals.holds.lapse(id);
+        self.mark_dirty(nodes);
     }
 
     /// Drops every object of the kind.
@@ -171,6 +185,7 @@ impl Cache {
             mem::take(&mut self.dirty)
                 .into_iter()
                 .for_each(|name| self.refresh(name));
+            self.draft.holds = self.arrivals.holds.published.clone();
             self.published = Arc::new(self.draft.clone());
             self.changed = false;
         }
@@ -197,22 +212,65 @@ impl Cache {
             .expect("a dirty node exists")
     }
 
-    fn objects_mut(&mut self) -> &mut Objects {
+    fn mark_dirty(&mut self, nodes: impl IntoIterator<Item = Text>) {
         self.changed = true;
+        for node in nodes {
+            self.state_mut(&node);
+        }
+    }
+
+    fn note_change_of(&mut self, kind: Kind) {
+        self.changed = true;
+        if matches!(
+            kind,
+            Kind::ResourceClaim | Kind::ResourceClaimTemplate | Kind::DeviceClass
+        ) {
+            let nodes = mem::take(&mut self.arrivals.depending_on_claims);
+            self.mark_dirty(nodes);
+        }
+    }
+
+    fn apply_hold(&mut self, lease: &OptionalObject) {
+        let nodes = self.arrivals.holds.apply(holds::of_lease(lease));
+        self.mark_dirty(nodes);
+    }
+
+    fn replace_holds(&mut self) {
+        let listed = mem::take(&mut self.staged_optional[Kind::Lease as usize]);
+        let ids: HashSet<_> = listed
+            .iter()
+            .map(|lease| holds::of_lease(lease).id.clone())
+            .collect();
+        self.changed |= !self.arrivals.holds.published.by_id.is_empty();
+        self.arrivals
+            .holds
+            .end_where(|hold| !ids.contains(&hold.id));
+        listed.iter().for_each(|lease| self.apply_hold(lease));
+    }
+
+    fn set_node(&mut self, name: &Text, node: Option<Arc<ClassifiedNode>>) {
+        let old = mem::replace(&mut self.state_mut(name).node, node.clone());
+        for (sign, node) in [(Sign::Minus, old), (Sign::Plus, node)] {
+            node.inspect(|classified| self.arrivals.note_node(sign, &classified.node));
+        }
+    }
+
+    fn objects_mut(&mut self, kind: Kind) -> &mut Objects {
+        self.note_change_of(kind);
         Arc::make_mut(&mut self.draft.objects)
     }
 
     fn apply_node(&mut self, node: Arc<Node>) {
         if self.node(&node.name) != Some(&node) {
             let classified = ClassifiedNode::new(node.clone(), &self.rules);
-            self.state_mut(&node.name).node = Some(classified);
+            self.set_node(&node.name, Some(classified));
             self.devices.mark_node_dirty(&node.name);
         }
     }
 
     fn delete_node(&mut self, name: &Text) {
         if self.node(name).is_some() {
-            self.state_mut(name).node = None;
+            self.set_node(name, None);
         }
     }
 
@@ -244,7 +302,11 @@ impl Cache {
         self.draft.pod_index.add(sign, pod);
         match &pod.node {
             Some(node) => self.state_mut(node).count_pod(sign, pod),
-            None => self.draft.pending.add(sign, pod),
+            None => {
+                self.draft.pending.add(sign, pod);
+                let nodes = self.arrivals.note_pod(sign, pod);
+                self.mark_dirty(nodes);
+            }
         }
     }
 
@@ -262,7 +324,7 @@ impl Cache {
     ) {
         let before = self.draft.objects.clone();
         if Arc::make_mut(&mut self.draft.objects).replace(kind, listed, nameless) {
-            self.changed = true;
+            self.note_change_of(kind);
             for (sign, objects) in [(Sign::Minus, &before), (Sign::Plus, &self.draft.objects)] {
                 objects
                     .contents(kind)
@@ -330,10 +392,23 @@ impl Cache {
         state.is_dirty = false;
         self.draft.pods.set_on_node(&name, &state.pods);
         let new = state.node.clone().map(|node| {
+            let classes = &self.draft.devices.classes;
+            let destination = Destination {
+                node: &node.node,
+                objects: &self.draft.objects,
+                classes,
+            };
+            let arrivals = self.arrivals.at(
+                destination,
+                &state.pods,
+                state.usage.pods_starting_with_claims > 0,
+            );
             Arc::new(NodeEntry::new(
                 node,
                 state.usage.clone(),
                 state.devices.clone(),
+                arrivals,
+                classes,
             ))
         });
         if new.is_none() && state.pods.is_empty() {
@@ -344,6 +419,7 @@ impl Cache {
             (Some(old), Some(new)) => {
                 Arc::ptr_eq(&old.classified, &new.classified)
                     && old.usage == new.usage
+                    && old.incoming == new.incoming
                     && old.has_same_devices(new)
             }
             (old, new) => old.is_none() && new.is_none(),

@@ -4,7 +4,7 @@ use std::time::{Instant, SystemTime};
 
 use crate::{
     kinds::{Kind, Object},
-    model::KubeVersion,
+    model::{KubeVersion, Text},
 };
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,10 @@ pub enum Change {
     },
     Progress(Kind, Progress),
     Version(KubeVersion),
+    /// When the list of holds that is about to finish had been read.
+    HoldsListedAt(Instant),
+    /// All pods that filled this hold have been applied, so what is left of it is free.
+    HoldLapsed(Text),
 }
 
 /// How the following of one kind is going.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Attachment, Pool, Usage,
+    Arrival, Attachment, Incoming, Pool, Usage,
     devices::{Classes, DeviceCounts},
 };
 use crate::model::{Classification, Node, Resources, Rules, Sign};
@@ -55,9 +55,13 @@ impl NodeDevices {
 pub struct NodeEntry {
     pub classified: Arc<ClassifiedNode>,
     pub usage: Arc<Usage>,
+    /// Net of `incoming`.
     pub free: Resources,
+    pub incoming: Option<Box<Incoming>>,
     /// A copy of the classification's, which saves the commonest scan a pointer to follow for each node.
     pub available: bool,
+    /// It has only DaemonSet and static pods, and nothing is on its way.
+    pub is_idle: bool,
     /// With what is requested of the node, where a pod's plain request for such a device counts only by its claim.
     devices: Option<Box<(Arc<NodeDevices>, Resources)>>,
     pub attachment: Attachment,
@@ -68,6 +72,8 @@ impl NodeEntry {
         classified: Arc<ClassifiedNode>,
         usage: Arc<Usage>,
         devices: Option<Arc<NodeDevices>>,
+        arrivals: Vec<Arrival>,
+        classes: &Classes,
     ) -> Self {
         let with_requested = |devices: Arc<NodeDevices>| {
             let requested = devices
@@ -77,14 +83,21 @@ impl NodeEntry {
         };
         let mut entry = Self {
             available: classified.classification.is_available(),
+            is_idle: usage.requested.pods == usage.permanent.pods && arrivals.is_empty(),
             devices: devices.map(with_requested),
             classified,
             usage,
             free: Resources::default(),
+            incoming: None,
             attachment: Attachment::default(),
         };
         let mut free = entry.allocatable().clone();
         free.add(Sign::Minus, entry.requested());
+        entry.incoming =
+            Incoming::new(arrivals, entry.node(), entry.allocatable(), classes).map(Box::new);
+        if let Some(incoming) = &entry.incoming {
+            free.add(Sign::Minus, &incoming.total);
+        }
         if entry.usage.unreadable_pods > 0 {
             free = free.iter().filter(|(_, amount)| *amount < 0).collect();
         }
@@ -101,7 +114,29 @@ impl NodeEntry {
                 classes,
             ))
         });
-        Self::new(classified, self.usage.clone(), devices)
+        Self::new(
+            classified,
+            self.usage.clone(),
+            devices,
+            self.arrivals().to_vec(),
+            classes,
+        )
+    }
+
+    pub(super) fn with_arrivals(&self, arrivals: Vec<Arrival>, classes: &Classes) -> Self {
+        Self::new(
+            self.classified.clone(),
+            self.usage.clone(),
+            self.devices().cloned(),
+            arrivals,
+            classes,
+        )
+    }
+
+    pub fn arrivals(&self) -> &[Arrival] {
+        self.incoming
+            .as_ref()
+            .map_or(&[], |incoming| &incoming.arrivals)
     }
 
     /// This and the next two include devices from dynamic resource allocation.

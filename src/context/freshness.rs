@@ -23,6 +23,9 @@ pub struct Freshness {
     pub origin: Origin,
     /// While the cluster has any, the kinds that decide which are free count towards staleness.
     pub(super) has_devices: bool,
+    /// Where such a hold has its room is unknown, so nothing is known to be free.
+    pub(super) has_unreadable_hold: bool,
+    pub(super) holds_listed: Option<Instant>,
     by_kind: ByKind<KindFreshness>,
 }
 
@@ -66,6 +69,8 @@ impl Freshness {
         Self {
             origin,
             has_devices: false,
+            has_unreadable_hold: false,
+            holds_listed: None,
             by_kind: Default::default(),
         }
     }
@@ -94,11 +99,37 @@ impl Freshness {
                     _ => self.too_old(kind, now),
                 })
         };
+        let unreadable = || {
+            self.has_unreadable_hold
+                .then(|| "a hold cannot be read, and has yet to expire".into())
+        };
         Ok(Assessment {
             confirmed,
             age,
-            stale: self.failure().or_else(too_old),
+            stale: self.failure().or_else(too_old).or_else(unreadable),
         })
+    }
+
+    /// Why no hold may be granted now, if there is a reason.
+    pub fn doubt_about_holds(&self) -> Option<String> {
+        let now = Instant::now();
+        let unlisted = || match self.state(Kind::Lease, now) {
+            KindState::Forbidden => {
+                Some("the server may not list the Leases of --hold-namespace".into())
+            }
+            KindState::NotInstalled if self.origin == Origin::Cluster => {
+                Some("the cluster has no Leases".into())
+            }
+            _ => None,
+        };
+        self.assess(now)
+            .map_or_else(Some, |assessment| assessment.stale)
+            .or_else(unlisted)
+    }
+
+    /// A list leaves out the holds that came and went before it. Their pods are known once pods are confirmed after it.
+    pub fn has_pods_of_all_holds(&self) -> bool {
+        self.of(Kind::Pod).confirmed.map(|moment| moment.instant) >= self.holds_listed
     }
 
     pub fn state(&self, kind: Kind, now: Instant) -> KindState {
@@ -157,7 +188,10 @@ impl Freshness {
 
     fn kinds_in_use(&self) -> impl Iterator<Item = Kind> {
         let of_devices = Kind::OF_DEVICES.into_iter().filter(|_| self.has_devices);
-        Kind::REQUIRED.into_iter().chain(of_devices)
+        Kind::REQUIRED
+            .into_iter()
+            .chain([Kind::Lease])
+            .chain(of_devices)
     }
 
     fn of(&self, kind: Kind) -> &KindFreshness {

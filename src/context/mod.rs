@@ -1,6 +1,7 @@
 //! The cluster context: one [`Writer`] applies changes and publishes immutable snapshots, which any number of
 //! readers take from a [`Context`] without waiting for it.
 
+mod arrivals;
 mod attachment;
 mod cache;
 mod change;
@@ -8,6 +9,8 @@ mod devices;
 mod entry;
 mod freshness;
 mod group;
+mod holds;
+mod incoming;
 mod objects;
 mod pod_index;
 mod pods;
@@ -25,6 +28,8 @@ pub use devices::{Devices, Pool, PoolDevice};
 pub use entry::{ClassifiedNode, NodeEntry};
 pub use freshness::{Assessment, Freshness, KindState, Origin};
 pub use group::{Group, Member, Membership};
+pub use holds::Holds;
+pub use incoming::{Arrival, Cause, Incoming};
 pub use objects::Objects;
 pub use pod_index::PodIndex;
 pub use pods::Pods;
@@ -36,7 +41,7 @@ pub use writer::Writer;
 
 use crate::{
     kinds::{ByKind, Kind},
-    model::Rules,
+    model::{Rules, hold::Hold},
 };
 
 /// The data, and how far to trust it.
@@ -53,6 +58,11 @@ impl State {
     pub fn has_reached(&self, kind: Kind, version: u64) -> bool {
         self.reached[kind as usize] >= version && !self.freshness.is_failing(kind)
     }
+
+    /// Whether the snapshot has this write of a hold, and every write to a hold before it.
+    pub fn has_seen(&self, hold: &Hold) -> bool {
+        self.has_reached(Kind::Lease, hold.version)
+    }
 }
 
 /// What a reader wants to be woken for. Each includes the data becoming synced, stale or fresh.
@@ -61,13 +71,14 @@ pub enum Interest {
     Trust,
     Membership,
     Nodes,
+    EndedHolds,
     Everything,
 }
 
 #[derive(Clone)]
 pub struct Context {
     state: watch::Receiver<State>,
-    by_interest: [watch::Receiver<()>; 4],
+    by_interest: [watch::Receiver<()>; 5],
     rules: Arc<Rules>,
 }
 

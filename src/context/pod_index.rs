@@ -17,7 +17,9 @@ pub struct PodIndex {
     anti_affine_templates: OrdMap<Address, ArcIntern<Template>>,
     bound_by_template: OrdMap<(Address, Address), Arc<Pod>>,
     bound_by_claim: OrdMap<(ObjectKey, Address), Arc<Pod>>,
+    /// Without those that are pinned, which count as arriving.
     nominated: OrdMap<Address, Arc<Pod>>,
+    unjudged: OrdMap<Address, Arc<Pod>>,
 }
 
 impl PodIndex {
@@ -76,9 +78,16 @@ impl PodIndex {
         self.nominated.values().map(|pod| &**pod)
     }
 
+    pub fn unjudged(&self) -> impl Iterator<Item = &Pod> {
+        self.unjudged.values().map(|pod| &**pod)
+    }
+
     pub(super) fn add(&mut self, sign: Sign, pod: &Arc<Pod>) {
         let pod_address = address::<Pod>(pod);
-        if pod.nominated_node.is_some() {
+        if pod.is_unjudged() {
+            set(&mut self.unjudged, sign, pod_address, pod);
+        }
+        if pod.nominated_node.is_some() && pod.pin().is_none() {
             set(&mut self.nominated, sign, pod_address, pod);
         }
         if pod.node.is_none() {

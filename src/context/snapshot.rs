@@ -3,14 +3,15 @@
 use std::{sync::Arc, time::Instant};
 
 use imbl::OrdMap;
+use itertools::Itertools;
 
 use super::{
-    Attachment, Devices, Freshness, Group, KindState, Member, Membership, NodeEntry, Objects,
-    Pending, PodIndex, Pods, Totals,
+    Arrival, Attachment, Cause, Devices, Freshness, Group, Holds, KindState, Member, Membership,
+    NodeEntry, Objects, Pending, PodIndex, Pods, Totals,
 };
 use crate::{
     kinds::Kind,
-    model::{KubeVersion, Sign, Text},
+    model::{KubeVersion, Sign, Text, hold::Hold},
 };
 
 pub type Nodes = OrdMap<Text, Arc<NodeEntry>>;
@@ -31,6 +32,7 @@ pub struct Snapshot {
     pub pods: Pods,
     pub pod_index: PodIndex,
     pub pending: Pending,
+    pub holds: Holds,
     pub objects: Arc<Objects>,
     pub devices: Devices,
     pub version: KubeVersion,
@@ -48,6 +50,43 @@ impl Snapshot {
             }
             (state, _) => state,
         }
+    }
+
+    /// How many of a hold's places no pod has taken over, on the nodes that exist.
+    pub fn unfilled(&self, hold: &Hold) -> i64 {
+        let entries = hold
+            .nodes()
+            .unique()
+            .filter_map(|node| self.nodes.get(node));
+        let arrivals = entries.flat_map(|entry| entry.arrivals());
+        let own = arrivals
+            .filter(|arrival| matches!(&arrival.cause, Cause::Held(its, _) if its.id == hold.id));
+        own.map(|arrival| arrival.count).sum()
+    }
+
+    pub fn has_nodes_of(&self, hold: &Hold) -> bool {
+        hold.nodes().all(|node| self.nodes.contains_key(node))
+    }
+
+    /// A copy for one fit, in which `nodes` lack some of their arrivals. Its totals are left as they are.
+    pub fn without_arrivals<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a Text>,
+        is_left_out: impl Fn(&Arrival) -> bool,
+    ) -> Self {
+        let mut copy = Self {
+            attachment: Attachment::default(),
+            ..self.clone()
+        };
+        for (name, entry) in nodes.filter_map(|name| self.nodes.get_key_value(name)) {
+            let kept = entry
+                .arrivals()
+                .iter()
+                .filter(|arrival| !is_left_out(arrival));
+            let entry = entry.with_arrivals(kept.cloned().collect(), &self.devices.classes);
+            copy.nodes.insert(name.clone(), Arc::new(entry));
+        }
+        copy
     }
 
     /// Brings all that is derived from one node up to date with it.

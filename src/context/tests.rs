@@ -69,7 +69,9 @@ fn rules() -> Rules {
 }
 
 fn context() -> (Writer, Context) {
-    Writer::new(rules(), Origin::Cluster)
+    let (mut writer, context) = Writer::new(rules(), Origin::Cluster);
+    writer.apply([Change::Progress(Kind::Lease, Progress::NotInstalled)]);
+    (writer, context)
 }
 
 fn free_cpu(context: &Context, node: &str) -> i128 {
@@ -363,6 +365,8 @@ impl Truth {
                 ClassifiedNode::new(Arc::new(node.clone()), &rules()),
                 Arc::new(usage),
                 None,
+                Vec::new(),
+                &Default::default(),
             )
         };
         self.nodes.values().map(entry).collect()

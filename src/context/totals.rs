@@ -18,6 +18,7 @@ pub struct Summary {
     pub requested: Resources,
     pub limits: Resources,
     pub releasing: Resources,
+    pub incoming: Resources,
     pub free: Resources,
 }
 
@@ -48,6 +49,9 @@ impl Totals {
         summary.requested.add(sign, entry.requested());
         summary.limits.add(sign, &usage.limits);
         summary.releasing.add(sign, &usage.releasing);
+        if let Some(incoming) = &entry.incoming {
+            summary.incoming.add(sign, &incoming.total);
+        }
         summary
             .free
             .add_mapped(&entry.free, |amount| sign.of(amount.max(0)));
@@ -77,6 +81,7 @@ impl Totals {
             requested: sum(|summary| &summary.requested),
             limits: sum(|summary| &summary.limits),
             releasing: sum(|summary| &summary.releasing),
+            incoming: sum(|summary| &summary.incoming),
             free: sum(|summary| &summary.free),
         }
     }

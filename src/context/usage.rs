@@ -17,6 +17,7 @@ pub struct Usage {
     pub claims: BTreeMap<(ObjectKey, Tenure), i64>,
     pub container_count: i64,
     pub unreadable_pods: i64,
+    pub pods_starting_with_claims: i64,
 }
 
 impl Usage {
@@ -41,6 +42,7 @@ impl Usage {
             .iter()
             .filter(|container| container.kind == ContainerKind::App);
         self.container_count += sign.of(apps.count() as i64);
+        self.pods_starting_with_claims += sign.of(i64::from(pod.is_starting_with_claims()));
         self.unreadable_pods += sign.of(i64::from(pod.unreadable));
     }
 

@@ -14,7 +14,7 @@ pub struct Writer {
     cache: Cache,
     next: State,
     published: watch::Sender<State>,
-    by_interest: [watch::Sender<()>; 4],
+    by_interest: [watch::Sender<()>; 5],
 }
 
 impl Writer {
@@ -28,7 +28,7 @@ impl Writer {
             reached: Default::default(),
         };
         let (published, state) = watch::channel(next.clone());
-        let by_interest = [(); 4].map(watch::Sender::new);
+        let by_interest = [(); 5].map(watch::Sender::new);
         let context = Context {
             state,
             by_interest: by_interest.each_ref().map(watch::Sender::subscribe),
@@ -67,6 +67,8 @@ impl Writer {
                     self.freshness().mark_listed(kind);
                 }
                 Change::Progress(kind, progress) => self.note(kind, progress),
+                Change::HoldsListedAt(instant) => self.freshness().holds_listed = Some(instant),
+                Change::HoldLapsed(id) => self.cache.lapse_hold(&id),
                 Change::Version(version) => self.cache.set_version(version),
             }
         }
@@ -104,6 +106,10 @@ impl Writer {
         if has_devices != self.next.freshness.has_devices {
             self.freshness().has_devices = has_devices;
         }
+        let has_unreadable_hold = self.next.snapshot.holds.unreadable > 0;
+        if has_unreadable_hold != self.next.freshness.has_unreadable_hold {
+            self.freshness().has_unreadable_hold = has_unreadable_hold;
+        }
         let old = self.published.send_replace(self.next.clone());
         let new = &self.next;
         let now = Instant::now();
@@ -118,10 +124,11 @@ impl Writer {
             !Arc::ptr_eq(&old.freshness, &new.freshness) && trust(&old) != trust(new);
         let membership = old.snapshot.membership_revision != new.snapshot.membership_revision;
         let nodes = old.snapshot.nodes_revision != new.snapshot.nodes_revision;
+        let holds = old.snapshot.holds.endings != new.snapshot.holds.endings;
         for (readers, changed) in self
             .by_interest
             .iter()
-            .zip([false, membership, nodes, true])
+            .zip([false, membership, nodes, holds, true])
         {
             if changed || trust_changed {
                 readers.send_replace(());

@@ -89,6 +89,16 @@ impl<'a> Answer<'a> {
         rejected.unwrap_or(&self.sets[0])
     }
 
+    /// For an answer of [`super::check_held`] whose hold stands, and so has all of its places.
+    pub fn conclude_as_held(&mut self) {
+        let places = self.sets.iter().flat_map(|set| &set.placement);
+        self.replicas = places.map(|(_, count)| count).sum();
+        self.replicas_with_preemption = self.replicas;
+        self.replicas_if_empty = self.replicas;
+        let unchecked = std::mem::take(&mut self.unchecked);
+        self.conclude(unchecked);
+    }
+
     pub(super) fn conclude(&mut self, unchecked: Vec<String>) {
         self.unchecked = unchecked;
         self.unchecked.extend(self.doubt.clone());

@@ -15,13 +15,16 @@ pub type NodeId = usize;
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
     entries: Vec<&'a NodeEntry>,
+    /// A seed that varies the choice among nodes that are about as good, so that callers at one moment choose apart.
+    pub shuffle: Option<u64>,
     /// Most fits look up no pod, and so never need this.
     ids_by_name: OnceCell<HashMap<Text, NodeId>>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    pub fn new(snapshot: &'a Snapshot, shuffle: Option<u64>) -> Self {
         Self {
+            shuffle,
             snapshot,
             entries: snapshot.nodes.values().map(|entry| &**entry).collect(),
             ids_by_name: OnceCell::new(),
@@ -38,6 +41,13 @@ impl<'a> Cluster<'a> {
 
     pub fn label(&self, node: NodeId, key: &Text) -> Option<&'a Text> {
         self.entry(node).node().labels.get(key)
+    }
+
+    /// For a few names. Many are quicker by [`Self::node_of`].
+    pub fn id_of(&self, name: &Text) -> Option<NodeId> {
+        self.entries
+            .binary_search_by(|entry| entry.node().name.cmp(name))
+            .ok()
     }
 
     /// The node that a pod is bound or nominated to, if that exists.

@@ -9,6 +9,7 @@ use super::{
     Answer, Obstacle, Question,
     admission::Candidate,
     answer::{Rejections, SetAnswer},
+    arrivals::Arriving,
     cluster::{Cluster, NodeId},
     rules::{self, Scenario, Setting},
     scratch::Scratch,
@@ -19,6 +20,7 @@ use crate::model::Text;
 struct Evaluation<'c, 'a> {
     cluster: &'c Cluster<'a>,
     candidate: &'c Candidate<'a>,
+    arrivals: &'c [Arriving<'a>],
     /// The nodes that the pod could run on, were they empty. In order.
     eligible: Vec<NodeId>,
     /// At least 1.
@@ -29,6 +31,7 @@ struct Evaluation<'c, 'a> {
 pub fn answer<'a>(
     cluster: &Cluster<'a>,
     candidate: &Candidate<'a>,
+    arrivals: &[Arriving<'a>],
     considered: &[NodeId],
     question: &Question,
 ) -> Answer<'a> {
@@ -42,6 +45,7 @@ pub fn answer<'a>(
     let evaluation = Evaluation {
         cluster,
         candidate,
+        arrivals,
         eligible,
         wanted,
     };
@@ -70,8 +74,8 @@ pub fn answer<'a>(
     let if_empty = evaluation.count_if(Scenario::Empty);
 
     let caveats = scratch.caveats();
-    let search_gave_up = now
-        .gave_up
+    let with_preemption = evaluation.count_with_preemption(&placed, now);
+    let search_gave_up = (now.gave_up || with_preemption.gave_up)
         .then_some("other placements: the search gave up, so more copies may fit");
     let gave_up = search_gave_up
         .or(caveats.gave_up)
@@ -89,7 +93,7 @@ pub fn answer<'a>(
     Answer {
         sets: vec![set],
         replicas: now.count,
-        replicas_with_preemption: evaluation.count_with_preemption(&placed, now.count),
+        replicas_with_preemption: with_preemption.count,
         replicas_if_empty: if_empty.count,
         replicas_wanted,
 
@@ -144,6 +148,7 @@ impl<'c, 'a> Evaluation<'c, 'a> {
         Scratch::new(Setting {
             cluster: self.cluster,
             candidate: self.candidate,
+            arrivals: self.arrivals,
             all_sets: std::slice::from_ref(self.candidate),
             scenario,
         })
@@ -211,32 +216,37 @@ impl<'c, 'a> Evaluation<'c, 'a> {
         domains
     }
 
-    /// kube-scheduler preempts only when no node has room, so this starts from the `count` copies that are `placed`.
-    fn count_with_preemption(&self, placed: &[(NodeId, i64)], count: i64) -> i64 {
+    /// kube-scheduler preempts only when no node has room, so this starts from the copies that are `placed` now.
+    fn count_with_preemption(&self, placed: &[(NodeId, i64)], now: Found) -> Found {
         if !self
             .candidate
             .could_preempt_on(self.cluster, &self.eligible)
         {
-            return count;
+            return now;
         }
         let mut scratch = self.scratch(Scenario::Preempting(self.candidate.pod.priority));
-        let allowed = self.candidate.quota.copies(false);
-        // With evictions, another domain may be the best.
-        if !self.candidate.same_domain.is_empty() {
-            return count
-                .max(search::count(&mut scratch, &self.eligible, self.wanted, allowed).count);
-        }
+        // With evictions another domain may be the best, so then nothing is kept.
+        let placed = if self.candidate.same_domain.is_empty() {
+            placed
+        } else {
+            &[]
+        };
+        let mut kept = 0;
         for (node, copies) in placed {
             scratch.assume(*node, *copies);
+            kept += copies;
         }
-        count
-            + search::count(
-                &mut scratch,
-                &self.eligible,
-                self.wanted - count,
-                allowed - count,
-            )
-            .count
+        let allowed = self.candidate.quota.copies(false);
+        let more = search::count(
+            &mut scratch,
+            &self.eligible,
+            self.wanted - kept,
+            allowed - kept,
+        );
+        Found {
+            count: (kept + more.count).max(now.count),
+            ..more
+        }
     }
 
     fn count_if(&self, empty: Scenario) -> Found {

@@ -81,6 +81,15 @@ impl<'a, 'q> Facts<'a, 'q> {
         self.unchecked.push(what);
     }
 
+    /// Runs `work`, and notes `summary` in place of whatever it notes.
+    pub fn summarizing(&mut self, summary: &str, work: impl FnOnce(&mut Self)) {
+        let before = self.unchecked.len();
+        work(self);
+        if !self.unchecked.split_off(before).is_empty() {
+            self.note(summary.into());
+        }
+    }
+
     pub fn into_unchecked(self) -> Vec<String> {
         let mut unchecked = self.unchecked.into_iter().unique().collect_vec();
         if unchecked.len() > MAX_UNCHECKED {

@@ -10,9 +10,12 @@
 
 mod admission;
 mod answer;
+mod arrivals;
 mod cluster;
+mod contenders;
 mod evaluation;
 mod facts;
+mod held;
 mod obstacle;
 mod rules;
 mod scratch;
@@ -24,18 +27,21 @@ use itertools::Itertools;
 
 use self::{
     admission::{Candidate, Refusal},
-    cluster::Cluster,
+    arrivals::Arriving,
+    cluster::{Cluster, NodeId},
     facts::Facts,
     together::Plan,
 };
 pub use self::{
     answer::{Answer, Rejected, SetAnswer, Verdict},
     facts::{Namespaces, namespaces_used},
+    held::{check_held, plan_hold},
     obstacle::Obstacle,
 };
 use crate::{
     context::{Freshness, Snapshot},
     k8s::FieldError,
+    kinds::Kind,
     model::{PodSet, Text, Workload},
     query::Filter,
 };
@@ -63,34 +69,96 @@ pub fn check<'a>(
     freshness: &Freshness,
     question: &Question,
 ) -> Result<Answer<'a>, FieldError> {
-    let cluster = Cluster::new(snapshot);
-    let mut facts = Facts::new(snapshot, freshness, question);
-    let considered = cluster
-        .ids()
-        .filter(|node| question.filter.matches(cluster.entry(*node)))
-        .collect_vec();
-    let workload = &question.workload;
-    let mut admitted = Vec::new();
-    for set in 0..workload.sets.len() {
-        admitted.push(admission::admit(question, set, &mut facts)?);
-    }
-    let mut answer = if admitted.iter().any(Result::is_err) {
-        refusal(admitted, workload, considered.len())
-    } else {
-        let mut candidates = admitted.into_iter().flatten().collect_vec();
-        admission::name_shared_claims(&mut candidates, &mut facts);
-        for candidate in &candidates {
-            rules::name_what_is_unknown(candidate, &mut facts);
-        }
-        if let [candidate] = &candidates[..] {
-            evaluation::answer(&cluster, candidate, &considered, question)
-        } else {
-            let plan = Plan::new(&cluster, workload, &candidates, &considered, &mut facts);
-            together::answer(&plan, &considered, question)
+    let (answer, _) = check_on(&Cluster::new(snapshot, None), freshness, question)?;
+    Ok(answer)
+}
+
+/// Also returns the candidates, unless one was refused.
+fn check_on<'a>(
+    cluster: &Cluster<'a>,
+    freshness: &Freshness,
+    question: &Question,
+) -> Result<(Answer<'a>, Vec<Candidate<'a>>), FieldError> {
+    let mut facts = Facts::new(cluster.snapshot, freshness, question);
+    let Admitted {
+        candidates,
+        arrivals,
+    } = match Admitted::new(cluster, question, &mut facts)? {
+        Ok(admitted) => admitted,
+        Err(mut refusal) => {
+            refusal.conclude(facts.into_unchecked());
+            return Ok((refusal, Vec::new()));
         }
     };
+    let considered = considered(cluster, question);
+    let mut answer = if let [candidate] = &candidates[..] {
+        evaluation::answer(cluster, candidate, &arrivals, &considered, question)
+    } else {
+        let plan = Plan::new(
+            cluster,
+            &question.workload,
+            &candidates,
+            &arrivals,
+            &considered,
+            &mut facts,
+        );
+        together::answer(&plan, &considered, question)
+    };
+    if question.workload.may_be_smaller && answer.replicas < answer.replicas_wanted {
+        answer
+            .doubt
+            .get_or_insert("the pods may be smaller or fewer than shown".into());
+    }
+    contenders::name(&answer, &mut facts);
     answer.conclude(facts.into_unchecked());
-    Ok(answer)
+    Ok((answer, candidates))
+}
+
+fn considered(cluster: &Cluster<'_>, question: &Question) -> Vec<NodeId> {
+    cluster
+        .ids()
+        .filter(|node| question.filter.matches(cluster.entry(*node)))
+        .collect()
+}
+
+/// All that the rules are prepared from.
+struct Admitted<'a> {
+    candidates: Vec<Candidate<'a>>,
+    arrivals: Vec<Arriving<'a>>,
+}
+
+impl<'a> Admitted<'a> {
+    /// If some set could run on no node, it gives the whole answer instead.
+    fn new<'q>(
+        cluster: &Cluster<'a>,
+        question: &'q Question,
+        facts: &mut Facts<'a, 'q>,
+    ) -> Result<Result<Self, Answer<'a>>, FieldError> {
+        let workload = &question.workload;
+        let sets = 0..workload.sets.len();
+        let admitted: Vec<_> = sets
+            .map(|set| admission::admit(question, set, facts))
+            .try_collect()?;
+        if admitted.iter().any(Result::is_err) {
+            return Ok(Err(refusal(
+                admitted,
+                workload,
+                considered(cluster, question).len(),
+            )));
+        }
+        let mut candidates = admitted.into_iter().flatten().collect_vec();
+        admission::name_shared_claims(&mut candidates, facts);
+        facts.knows(Kind::Lease);
+        let arrivals = arrivals::find(cluster, &candidates, facts);
+        for candidate in &mut candidates {
+            rules::name_what_is_unknown(candidate, facts);
+            arrivals::charge_quotas(&arrivals, candidate);
+        }
+        Ok(Ok(Self {
+            candidates,
+            arrivals,
+        }))
+    }
 }
 
 /// The answer when some set could run on no node.

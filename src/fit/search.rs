@@ -9,13 +9,15 @@ use foldhash::{HashMap, HashSet, quality::FixedState};
 use itertools::Itertools;
 
 use super::{
-    cluster::NodeId,
+    cluster::{Cluster, NodeId},
     scratch::Scratch,
     ties::{self, Domain, Tie},
 };
 
 /// Past this many pods, trying every order could never finish.
 pub const MAX_PODS_TO_ENUMERATE: i64 = 64;
+
+const NODES_TO_SHUFFLE: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 pub struct Found {
@@ -54,15 +56,12 @@ pub fn place(
             scratch.placed_since(start),
         );
     }
-    // Only the nodes that the wanted copies can reach need to be in order.
     let mut rooms = rooms.to_vec();
-    let reached = usize::try_from(wanted)
-        .unwrap_or(usize::MAX)
-        .min(rooms.len());
-    if reached < rooms.len() {
-        rooms.select_nth_unstable_by_key(reached, tightness);
-    }
-    rooms[..reached].sort_unstable_by_key(tightness);
+    order_tightest_first(
+        &mut rooms,
+        usize::try_from(wanted).unwrap_or(usize::MAX),
+        scratch.cluster,
+    );
     let placed = up_to(limit, &rooms).collect_vec();
     (
         Found {
@@ -151,7 +150,7 @@ fn fill(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) ->
 
 fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i64) -> Found {
     let mut rooms = rooms(scratch, nodes);
-    rooms.sort_unstable_by_key(tightness);
+    order_tightest_first(&mut rooms, usize::MAX, scratch.cluster);
     let open = rooms.iter().map(|(node, _)| *node).collect_vec();
     let ties = scratch.ties();
     let spreads = ties
@@ -236,9 +235,29 @@ fn fill_tied(scratch: &mut Scratch<'_>, nodes: &[NodeId], wanted: i64, limit: i6
     }
 }
 
-/// Filling the nodes with the least room first keeps whole nodes free.
-fn tightness((node, room): &(NodeId, i64)) -> (i64, NodeId) {
-    (*room, *node)
+/// Filling the nodes with the least room first keeps whole nodes free. Only the first `needed` are put in order.
+fn order_tightest_first(rooms: &mut [(NodeId, i64)], needed: usize, cluster: &Cluster<'_>) {
+    let shuffle = cluster.shuffle;
+    let tie_break = |node: NodeId| {
+        shuffle.map_or(node as u64, |seed| {
+            FixedState::with_seed(seed).hash_one(node)
+        })
+    };
+    let tightness =
+        |(node, room): &(NodeId, i64)| (*room, cluster.entry(*node).is_idle, tie_break(*node));
+    let ordered = needed
+        .saturating_add(shuffle.map_or(0, |_| NODES_TO_SHUFFLE))
+        .min(rooms.len());
+    if ordered < rooms.len() {
+        rooms.select_nth_unstable_by_key(ordered, tightness);
+    }
+    rooms[..ordered].sort_unstable_by_key(tightness);
+    if let Some(seed) = shuffle {
+        // The roomiest nodes may be whole ones, and stay last.
+        let most = rooms.iter().map(|(_, room)| *room).max();
+        let partly_used = rooms[..ordered].partition_point(|(_, room)| Some(*room) < most);
+        fastrand::Rng::with_seed(seed).shuffle(&mut rooms[..partly_used.min(NODES_TO_SHUFFLE)]);
+    }
 }
 
 /// The nodes that could take a copy, with their room.

@@ -33,6 +33,7 @@ pub enum Right {
     ListPods(String),
     /// To create or to list them, likewise. Either could learn what a fit tells of the namespace.
     UsePods(String),
+    CreatePods(String),
 }
 
 /// A bearer token. It has no `Debug` or `Display`, so that it cannot reach a log.
@@ -44,7 +45,15 @@ pub struct Token {
 
 /// A right that was granted, and may be taken away while a stream is open.
 #[derive(Clone)]
-pub struct Pass(Option<(Arc<Grants>, Token, Right)>);
+pub struct Pass(Option<Grant>);
+
+#[derive(Clone)]
+struct Grant {
+    grants: Arc<Grants>,
+    token: Token,
+    right: Right,
+    user: Text,
+}
 
 impl Access {
     pub(super) async fn require(&self, headers: &HeaderMap, right: Right) -> Result<Pass> {
@@ -52,8 +61,13 @@ impl Access {
             return Ok(Pass(None));
         };
         let token = Token::from_headers(headers)?;
-        grants.check(&token, &right).await?;
-        Ok(Pass(Some((grants.clone(), token, right))))
+        let user = grants.check(&token, &right).await?;
+        Ok(Pass(Some(Grant {
+            grants: grants.clone(),
+            token,
+            right,
+            user,
+        })))
     }
 
     /// Those of the `used` namespaces whose facts a fit may use. A caller who may not use all may still use its `own`.
@@ -89,8 +103,19 @@ impl Access {
 }
 
 impl Pass {
+    /// `None` unless callers have tokens.
+    pub fn user(&self) -> Option<&Text> {
+        self.0.as_ref().map(|grant| &grant.user)
+    }
+
     pub async fn revoked(&self) -> Error {
-        let Some((grants, token, right)) = &self.0 else {
+        let Some(Grant {
+            grants,
+            token,
+            right,
+            ..
+        }) = &self.0
+        else {
             return std::future::pending().await;
         };
         loop {
@@ -133,12 +158,18 @@ impl fmt::Display for Right {
         match self {
             Self::Identity => write!(f, "call"),
             Self::ListNodes => write!(f, "list nodes"),
-            Self::UsePods(_) => write!(f, "create or list pods"),
-            Self::ListPods(namespace) if namespace.is_empty() => {
-                write!(f, "list pods in all namespaces")
-            }
-            Self::ListPods(namespace) => write!(f, "list pods in namespace {}", quoted(namespace)),
+            Self::UsePods(namespace) => write!(f, "create or list pods in {}", place(namespace)),
+            Self::CreatePods(namespace) => write!(f, "create pods in {}", place(namespace)),
+            Self::ListPods(namespace) => write!(f, "list pods in {}", place(namespace)),
         }
+    }
+}
+
+fn place(namespace: &str) -> String {
+    if namespace.is_empty() {
+        "all namespaces".into()
+    } else {
+        format!("namespace {}", quoted(namespace))
     }
 }
 

@@ -7,6 +7,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     apiserver::{ApiError, write::WriteError},
+    holds::HoldError,
     k8s::FieldError,
     printable::{excerpt, quoted},
 };
@@ -62,6 +63,10 @@ pub enum Error {
     WriteNotMade(ApiError),
     #[error("the write was made, but this server has not seen it yet")]
     WriteNotSeen,
+    #[error("holds are off; start the server with --hold-namespace")]
+    HoldsOff,
+    #[error(transparent)]
+    Hold(HoldError),
 }
 
 impl Error {
@@ -124,6 +129,14 @@ impl Error {
             Self::WriteNotMade(_) => (Code::Unavailable, "WRITE_NOT_MADE"),
             Self::WriteUncertain(_) => (Code::Unavailable, "WRITE_OUTCOME_UNKNOWN"),
             Self::WriteNotSeen => (Code::DeadlineExceeded, "WRITE_NOT_SEEN"),
+            Self::HoldsOff => (Code::FailedPrecondition, "HOLDS_DISABLED"),
+            Self::Hold(HoldError::Invalid(_)) => (Code::InvalidArgument, "INVALID_REQUEST"),
+            Self::Hold(HoldError::Stale(_)) => (Code::Unavailable, "TOO_STALE"),
+            Self::Hold(HoldError::Store(_) | HoldError::NotSeen) => {
+                (Code::Unavailable, "HOLD_STORE_UNAVAILABLE")
+            }
+            Self::Hold(HoldError::OverLimit(_)) => (Code::ResourceExhausted, "TOO_MANY_HOLDS"),
+            Self::Hold(HoldError::Contended) => (Code::Aborted, "CONFLICT"),
         }
     }
 }
@@ -131,6 +144,15 @@ impl Error {
 impl From<FieldError> for Error {
     fn from(error: FieldError) -> Self {
         Self::invalid(error.path, error.problem)
+    }
+}
+
+impl From<HoldError> for Error {
+    fn from(error: HoldError) -> Self {
+        match error {
+            HoldError::Invalid(error) => error.into(),
+            error => Self::Hold(error),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     apiserver::{Api, ApiError, review, within},
     kinds::Kind,
+    model::Text,
     printable::quoted,
 };
 
@@ -37,6 +38,9 @@ pub struct Grants {
     turns: [Semaphore; 2],
 }
 
+/// The name of the user who has a right, or why it is refused.
+type Decision = Result<Text>;
+
 #[derive(Default)]
 struct Entry {
     record: Mutex<Record>,
@@ -46,8 +50,8 @@ struct Entry {
 
 #[derive(Default)]
 struct Record {
-    last: Option<(Instant, Result<()>)>,
-    granted: Option<Instant>,
+    last: Option<(Instant, Decision)>,
+    granted: Option<(Instant, Text)>,
 }
 
 impl Grants {
@@ -60,7 +64,7 @@ impl Grants {
         }
     }
 
-    pub(super) async fn check(self: &Arc<Self>, token: &Token, right: &Right) -> Result<()> {
+    pub(super) async fn check(self: &Arc<Self>, token: &Token, right: &Right) -> Decision {
         let Ok(entry) = self
             .entries
             .get_or_insert_with(&(token.digest, right.clone()), || {
@@ -78,7 +82,7 @@ impl Grants {
             .await
     }
 
-    async fn review(self: Arc<Self>, token: Token, right: Right, is_renewal: bool) -> Result<()> {
+    async fn review(self: Arc<Self>, token: Token, right: Right, is_renewal: bool) -> Decision {
         let in_turn = async {
             let _turn = self.turns[usize::from(is_renewal)].acquire().await;
             self.ask(&token, &right).await
@@ -89,7 +93,7 @@ impl Grants {
             .map_err(Error::NoReview)?
     }
 
-    async fn ask(&self, token: &Token, right: &Right) -> Result<Result<()>, ApiError> {
+    async fn ask(&self, token: &Token, right: &Right) -> Result<Decision, ApiError> {
         let Some(user) =
             review::authenticate(&self.api, token.expose(), self.audience.as_deref()).await?
         else {
@@ -109,24 +113,28 @@ impl Grants {
             Right::Identity => true,
             Right::ListNodes => may("list", Kind::Node, "").await?,
             Right::ListPods(namespace) => may("list", Kind::Pod, namespace).await?,
+            Right::CreatePods(namespace) => may("create", Kind::Pod, namespace).await?,
             Right::UsePods(namespace) => {
                 may("create", Kind::Pod, namespace).await?
                     || may("list", Kind::Pod, namespace).await?
             }
         };
-        let name = quoted(user.username.as_deref().unwrap_or_default());
+        let name = user.username.as_deref().unwrap_or_default();
         Ok(if allowed {
-            Ok(())
+            Ok(name.into())
         } else {
-            Err(Error::Forbidden(format!("{name} may not {right}")))
+            Err(Error::Forbidden(format!(
+                "{} may not {right}",
+                quoted(name)
+            )))
         })
     }
 }
 
 impl Entry {
-    async fn decide<F>(self: &Arc<Self>, review: impl FnOnce() -> F) -> Result<()>
+    async fn decide<F>(self: &Arc<Self>, review: impl FnOnce() -> F) -> Decision
     where
-        F: Future<Output = Result<()>> + Send + 'static,
+        F: Future<Output = Decision> + Send + 'static,
     {
         if let Some(decision) = self.record().current() {
             return decision;
@@ -134,7 +142,7 @@ impl Entry {
         let reviewing = match self.reviewing.clone().try_lock_owned() {
             Ok(turn) => turn,
             // In an outage one caller waits for the review to fail, and the others go on.
-            Err(_) if self.record().is_in_grace() => return Ok(()),
+            Err(_) if let Some(user) = self.record().user_in_grace() => return Ok(user),
             Err(_) => self.reviewing.clone().lock_owned().await,
         };
         if let Some(decision) = self.record().current() {
@@ -157,7 +165,7 @@ impl Entry {
 }
 
 impl Record {
-    fn current(&self) -> Option<Result<()>> {
+    fn current(&self) -> Option<Decision> {
         let (at, outcome) = self.last.as_ref()?;
         (at.elapsed()
             < if outcome.is_ok() {
@@ -168,9 +176,9 @@ impl Record {
         .then(|| self.with_grace(outcome.clone()))
     }
 
-    fn note(&mut self, outcome: Result<()>) -> Result<()> {
-        match outcome {
-            Ok(()) => self.granted = Some(Instant::now()),
+    fn note(&mut self, outcome: Decision) -> Decision {
+        match &outcome {
+            Ok(user) => self.granted = Some((Instant::now(), user.clone())),
             Err(Error::NoReview(_)) => {}
             Err(_) => self.granted = None,
         }
@@ -178,13 +186,14 @@ impl Record {
         self.with_grace(outcome)
     }
 
-    fn with_grace(&self, outcome: Result<()>) -> Result<()> {
-        if self.is_in_grace() { Ok(()) } else { outcome }
+    fn with_grace(&self, outcome: Decision) -> Decision {
+        self.user_in_grace().map_or(outcome, Ok)
     }
 
-    fn is_in_grace(&self) -> bool {
-        matches!(self.last, Some((_, Err(Error::NoReview(_)))))
-            && self.granted.is_some_and(|at| at.elapsed() < OUTAGE_GRACE)
+    fn user_in_grace(&self) -> Option<Text> {
+        let (granted, user) = self.granted.as_ref()?;
+        let is_outage = matches!(self.last, Some((_, Err(Error::NoReview(_)))));
+        (is_outage && granted.elapsed() < OUTAGE_GRACE).then(|| user.clone())
     }
 }
 
@@ -197,14 +206,14 @@ mod tests {
 
     use super::*;
 
-    async fn outage() -> Result<()> {
+    async fn outage() -> Decision {
         Err(Error::NoReview(ApiError::Silent(REVIEW_TIMEOUT)))
     }
 
     #[tokio::test(start_paused = true)]
     async fn in_an_outage_a_grant_lasts_five_minutes_and_a_new_caller_is_turned_away() {
         let entry = Arc::new(Entry::default());
-        entry.decide(|| async { Ok(()) }).await.unwrap();
+        entry.decide(|| async { Ok("user".into()) }).await.unwrap();
         advance(Duration::from_secs(299)).await;
         entry.decide(outage).await.unwrap();
         advance(Duration::from_secs(1)).await;
@@ -221,7 +230,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_caller_that_gives_up_before_the_review_does_gets_the_grace_too() {
         let entry = Arc::new(Entry::default());
-        entry.decide(|| async { Ok(()) }).await.unwrap();
+        entry.decide(|| async { Ok("user".into()) }).await.unwrap();
         advance(GRANT_LIFE).await;
         let impatient = || {
             timeout(
@@ -236,7 +245,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_outage_does_not_bring_back_a_revoked_grant() {
         let entry = Arc::new(Entry::default());
-        entry.decide(|| async { Ok(()) }).await.unwrap();
+        entry.decide(|| async { Ok("user".into()) }).await.unwrap();
         advance(GRANT_LIFE).await;
         entry
             .decide(|| async { Err(Error::Forbidden("no".into())) })
@@ -252,7 +261,7 @@ mod tests {
         let reviews = Cell::new(0);
         let review = || {
             reviews.update(|count| count + 1);
-            sleep(Duration::from_millis(20)).map(Ok)
+            sleep(Duration::from_millis(20)).map(|()| Ok("user".into()))
         };
         futures_util::future::try_join_all((0..100).map(|_| entry.decide(review)))
             .await

@@ -5,6 +5,7 @@ mod codec;
 mod encoded;
 mod error;
 mod grants;
+mod hold;
 mod info;
 mod node_admin;
 pub mod page;
@@ -22,7 +23,7 @@ mod generated {
 use std::{sync::Arc, time::Instant};
 
 use generated::{
-    node_admin_service_server::NodeAdminServiceServer,
+    hold_service_server::HoldServiceServer, node_admin_service_server::NodeAdminServiceServer,
     node_info_service_server::NodeInfoServiceServer,
 };
 use http::{Request, Response};
@@ -32,17 +33,18 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
 pub use self::{access::Access, grants::Grants, reader::Reader, stream::MAX_STREAMS};
-use self::{access::Right, info::Info, node_admin::Admin};
-use crate::{api, apiserver::write::NodeWriter, metrics::METRICS};
+use self::{access::Right, hold::HoldHandlers, info::Info, node_admin::Admin};
+use crate::{api, apiserver::write::NodeWriter, holds::Holds, metrics::METRICS, model::Text};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
-const HEALTH_NAMES: [&str; 3] = [
+const HEALTH_NAMES: [&str; 4] = [
     "",
     NodeInfoServiceServer::<Info>::NAME,
     NodeAdminServiceServer::<Admin>::NAME,
+    HoldServiceServer::<HoldHandlers>::NAME,
 ];
-const METHODS: [&str; 11] = [
+const METHODS: [&str; 14] = [
     "GetAvailableNodes",
     "GetNode",
     "ListNodes",
@@ -54,7 +56,19 @@ const METHODS: [&str; 11] = [
     "WatchNodes",
     "UpdateNode",
     "DeleteNode",
+    "CreateHold",
+    "DeleteHold",
+    "ListHolds",
 ];
+
+/// The other end of a connection.
+#[derive(Clone)]
+pub struct Peer {
+    /// Its address, without the port.
+    pub name: Text,
+    /// Closes the connection.
+    pub hang_up: CancellationToken,
+}
 
 /// Every service, behind one entry point.
 pub struct Services {
@@ -69,6 +83,7 @@ impl Services {
         reader: Arc<Reader>,
         access: Access,
         writer: Option<NodeWriter>,
+        holds: Option<Arc<Holds>>,
     ) -> anyhow::Result<Self> {
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
@@ -81,8 +96,14 @@ impl Services {
             reader: reader.clone(),
             writer,
         });
+        let hold = HoldServiceServer::new(HoldHandlers {
+            reader: reader.clone(),
+            access: access.clone(),
+            holds,
+        });
         let routes = Routes::new(info.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(hold.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
@@ -97,12 +118,8 @@ impl Services {
         Ok(services)
     }
 
-    /// `hang_up` closes the connection that the request came on.
-    pub async fn call(
-        &self,
-        request: Request<Body>,
-        hang_up: &CancellationToken,
-    ) -> Response<Body> {
+    pub async fn call(&self, mut request: Request<Body>, peer: Peer) -> Response<Body> {
+        request.extensions_mut().insert(peer.clone());
         let started = Instant::now();
         let name = request.uri().path().rsplit('/').next();
         let method = METHODS
@@ -125,7 +142,7 @@ impl Services {
             .rpc_seconds
             .with_label_values(&[method])
             .observe(started.elapsed().as_secs_f64());
-        unread::track(response, hang_up)
+        unread::track(response, &peer.hang_up)
     }
 
     /// Access is decided from the headers, so nothing is read from a caller who is turned away.

@@ -53,7 +53,13 @@ impl NodeAdminService for Admin {
                     ClassifiedNode::new(written.node.into(), self.reader.context.rules());
                 let entry = match stored {
                     Some(entry) => entry.with_node(classified, &data.devices.classes),
-                    None => NodeEntry::new(classified, Default::default(), None),
+                    None => NodeEntry::new(
+                        classified,
+                        Default::default(),
+                        None,
+                        Vec::new(),
+                        &data.devices.classes,
+                    ),
                 };
                 wire::node_item(&entry, View::Full).clone()
             }

@@ -33,6 +33,16 @@ pub struct Stamp {
     pub freshness: Arc<Freshness>,
 }
 
+impl Stamp {
+    pub fn of(state: &State) -> Self {
+        Self {
+            revision: state.snapshot.revision,
+            unreadable_objects: state.snapshot.unreadable_objects,
+            freshness: state.freshness.clone(),
+        }
+    }
+}
+
 impl Reader {
     pub fn new(context: Context, cluster_name: String, max_staleness: Duration) -> Self {
         let instance_id = format!("{:016x}", fastrand::u64(..));
@@ -52,17 +62,9 @@ impl Reader {
 
     /// The data may be used only once [`Self::describe`] has passed the stamp.
     pub fn read_stamped(&self) -> (Arc<Snapshot>, Stamp) {
-        let State {
-            snapshot,
-            freshness,
-            ..
-        } = self.context.state();
-        let stamp = Stamp {
-            revision: snapshot.revision,
-            unreadable_objects: snapshot.unreadable_objects,
-            freshness,
-        };
-        (snapshot, stamp)
+        let state = self.context.state();
+        let stamp = Stamp::of(&state);
+        (state.snapshot, stamp)
     }
 
     pub fn describe(&self, stamp: &Stamp, allow_stale: bool) -> Result<api::Snapshot> {

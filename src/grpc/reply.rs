@@ -62,6 +62,7 @@ has_items! {
     ListNodeGroupsResponse: NodeGroup,
     WatchNodeGroupsResponse: NodeGroupChange,
     ListPodsResponse: Pod,
+    ListHoldsResponse: Hold,
 }
 
 impl<M: Message> Reply<M> {

@@ -6,6 +6,7 @@
 pub mod device_claims;
 pub mod device_slices;
 mod event;
+mod lease;
 pub mod manifest;
 mod meta;
 mod node;
@@ -16,8 +17,10 @@ mod selectors;
 mod slim;
 pub mod storage;
 mod tenant_quota;
+mod waiting;
 
 pub use event::WatchEvent;
+pub use lease::{Lease, NewHold};
 pub use meta::{Identity, ListMeta, ObjectMeta, Status};
 pub use node::{Node, node_patch};
 pub use placement::toleration;
@@ -29,7 +32,7 @@ pub use tenant_quota::TenantQuota;
 use std::fmt::Display;
 
 /// Something in an object that cannot be accepted, and where it is.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{path}: {problem}")]
 pub struct FieldError {
     pub path: String,

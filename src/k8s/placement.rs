@@ -19,23 +19,23 @@ use crate::{
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 slim! {
-    /// Another view of a pod spec. Of a bound pod's, only the anti-affinity is read.
+    /// Another view of a pod spec. Of a bound pod's, only the anti-affinity is kept.
     pub struct Placement {
         #[prost(btree_map = "string, string", tag = "7")]
-        node_selector: BTreeMap<String, String>,
+        pub node_selector: BTreeMap<String, String>,
         #[prost(string, tag = "10")]
-        node_name: String,
+        pub node_name: String,
         #[prost(message, required, tag = "18")]
-        affinity: Affinity,
+        pub affinity: Affinity,
         #[prost(message, repeated, tag = "22")]
-        tolerations: Vec<Toleration>,
+        pub tolerations: Vec<Toleration>,
         #[prost(message, repeated, tag = "33")]
-        topology_spread_constraints: Vec<SpreadConstraint>,
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
         #[prost(message, optional, tag = "36")]
-        os: Option<OperatingSystem>,
+        pub os: Option<OperatingSystem>,
     }
 
-    struct OperatingSystem {
+    pub struct OperatingSystem {
         #[prost(string, tag = "1")]
         name: String,
     }
@@ -53,13 +53,13 @@ slim! {
         toleration_seconds: Option<i64>,
     }
 
-    struct Affinity {
+    pub struct Affinity {
         #[prost(message, required, tag = "1")]
         node_affinity: NodeAffinity,
         #[prost(message, required, tag = "2")]
         pod_affinity: PodAffinity,
         #[prost(message, required, tag = "3")]
-        pod_anti_affinity: PodAffinity,
+        pub pod_anti_affinity: PodAffinity,
     }
 
     struct NodeAffinity {
@@ -71,10 +71,10 @@ slim! {
         preferred: Vec<Opaque>,
     }
 
-    struct PodAffinity {
+    pub struct PodAffinity {
         #[prost(message, repeated, tag = "1")]
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-        required: Vec<PodAffinityTerm>,
+        pub required: Vec<PodAffinityTerm>,
         #[prost(message, repeated, tag = "2")]
         #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
         preferred: Vec<WeightedTerm>,
@@ -100,7 +100,7 @@ slim! {
         mismatch_label_keys: Vec<String>,
     }
 
-    struct SpreadConstraint {
+    pub struct SpreadConstraint {
         #[prost(int32, tag = "1")]
         max_skew: i32,
         #[prost(string, tag = "2")]

@@ -8,8 +8,9 @@ use internment::ArcIntern;
 use super::{
     FieldError,
     meta::{Opaque, Quantities, Time, resource_list},
-    placement::{PodAffinityTerm, each},
+    placement::{Affinity, OperatingSystem, PodAffinityTerm, SpreadConstraint, Toleration, each},
     slim::slim,
+    waiting,
 };
 use crate::model::{
     self, ContainerKind, HostPort, KubeVersion, ObjectKey, Phase, PodIdentity, ResourceList, Text,
@@ -67,15 +68,30 @@ slim! {
         pub claim_name: String,
     }
 
-    struct Affinity {
-        #[prost(message, required, tag = "3")]
-        pod_anti_affinity: AntiAffinity,
+    pub struct Gate {
+        #[prost(string, tag = "1")]
+        pub name: String,
     }
 
-    struct AntiAffinity {
-        #[prost(message, repeated, tag = "1")]
-        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-        required: Vec<PodAffinityTerm>,
+    pub struct DeviceClaim {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "3")]
+        pub resource_claim_name: String,
+        #[prost(string, tag = "4")]
+        pub resource_claim_template_name: String,
+    }
+
+    pub struct MadeClaim {
+        #[prost(string, tag = "1")]
+        pub name: String,
+        #[prost(string, tag = "2")]
+        pub resource_claim_name: String,
+    }
+
+    pub struct ExtendedClaim {
+        #[prost(string, tag = "2")]
+        pub resource_claim_name: String,
     }
 
     pub struct PodSpec {
@@ -83,18 +99,34 @@ slim! {
         pub volumes: Vec<Volume>,
         #[prost(message, repeated, tag = "2")]
         pub containers: Vec<Container>,
+        #[prost(btree_map = "string, string", tag = "7")]
+        pub node_selector: BTreeMap<String, String>,
         #[prost(string, tag = "10")]
         pub node_name: String,
         #[prost(bool, tag = "11")]
         pub host_network: bool,
         #[prost(message, required, tag = "18")]
-        affinity: Affinity,
+        pub affinity: Affinity,
+        #[prost(string, tag = "19")]
+        pub scheduler_name: String,
         #[prost(message, repeated, tag = "20")]
         pub init_containers: Vec<Container>,
+        #[prost(message, repeated, tag = "22")]
+        pub tolerations: Vec<Toleration>,
         #[prost(int32, tag = "25")]
         priority: i32,
+        #[prost(string, tag = "31")]
+        pub preemption_policy: String,
         #[prost(btree_map = "string, message", tag = "32")]
         pub overhead: Quantities,
+        #[prost(message, repeated, tag = "33")]
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
+        #[prost(message, optional, tag = "36")]
+        pub os: Option<OperatingSystem>,
+        #[prost(message, repeated, tag = "38")]
+        pub scheduling_gates: Vec<Gate>,
+        #[prost(message, repeated, tag = "39")]
+        pub resource_claims: Vec<DeviceClaim>,
         #[prost(message, required, tag = "40")]
         pub resources: Requirements,
     }
@@ -135,24 +167,30 @@ slim! {
         #[prost(string, tag = "1")]
         phase: String,
         #[prost(message, repeated, tag = "2")]
-        conditions: Vec<Condition>,
+        pub conditions: Vec<Condition>,
         #[prost(message, repeated, tag = "8")]
         container_statuses: Vec<ContainerStatus>,
         #[prost(message, repeated, tag = "10")]
         init_container_statuses: Vec<ContainerStatus>,
         #[prost(string, tag = "11")]
         nominated_node_name: String,
+        #[prost(message, repeated, tag = "15")]
+        pub resource_claim_statuses: Vec<MadeClaim>,
+        #[prost(message, optional, tag = "18")]
+        pub extended_resource_claim_status: Option<ExtendedClaim>,
         #[prost(btree_map = "string, message", tag = "19")]
         allocated_resources: Quantities,
         #[prost(message, optional, tag = "20")]
         resources: Option<Requirements>,
     }
 
-    struct Condition {
+    pub struct Condition {
         #[prost(string, tag = "1")]
-        r#type: String,
+        pub r#type: String,
         #[prost(string, tag = "5")]
-        reason: String,
+        pub reason: String,
+        #[prost(string, tag = "6")]
+        pub message: String,
     }
 
     /// As much of a pod as says where it is bound.
@@ -251,6 +289,11 @@ impl Pod {
             limits: ArcIntern::new(accounting::limits(&limits, &overhead, conversion.version)),
             containers: containers.collect(),
             host_ports: spec.host_ports().collect(),
+            device_claims: waiting::device_claims(spec, status),
+            waiting: spec
+                .node_name
+                .is_empty()
+                .then(|| Box::new(waiting::waiting(spec, status))),
         })
     }
 

@@ -137,6 +137,8 @@ impl<'de> Visitor<'de> for Reader<'_, '_> {
 fn followed(name: Option<&str>, fields: &Fields) -> Option<Kind> {
     let kind = Kind::ALL
         .into_iter()
+        // A dump's Leases are no holds of this process.
+        .filter(|kind| *kind != Kind::Lease)
         .find(|kind| Some(kind.declaration().name) == name)?;
     fields
         .get("apiVersion")

@@ -13,8 +13,11 @@ pub use decode::{Decoded, decode};
 
 use crate::{
     k8s,
-    model::{self, ObjectKey, devices, policy, storage},
+    model::{self, ObjectKey, devices, hold, policy, storage},
 };
+
+/// A field selector. Finished pods hold nothing, so the API server need not send them.
+pub const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 declare::kinds! {
     // Nothing is served without these.
@@ -58,6 +61,9 @@ declare::kinds! {
             k8s::device_claims::ResourceClaim => devices::DeviceClaim,
         ResourceClaimTemplate("resource.k8s.io/v1", "resourceclaimtemplates", Namespaced):
             k8s::device_claims::ResourceClaimTemplate => devices::DeviceClaimTemplate,
+        // Only those that store holds, in the one namespace that is set for them.
+        Lease("coordination.k8s.io/v1", "leases", Namespaced):
+            k8s::Lease => hold::Hold,
     }
 }
 
@@ -118,7 +124,7 @@ impl Kind {
 
     /// Whether it bears on what is free, and so has to be confirmed often.
     pub fn feeds_free(self) -> bool {
-        self.is_required() || Self::OF_DEVICES.contains(&self)
+        self.is_required() || self == Self::Lease || Self::OF_DEVICES.contains(&self)
     }
 
     pub fn plural(self) -> &'static str {

@@ -3,6 +3,7 @@
 pub mod accounting;
 pub mod devices;
 mod edit;
+pub mod hold;
 mod inventory;
 mod key;
 mod labels;
@@ -22,6 +23,7 @@ mod template;
 mod tenant_quota;
 mod text;
 mod version;
+mod waiting;
 mod workload;
 
 pub use edit::NodeEdit;
@@ -45,4 +47,5 @@ pub use template::{PodIdentity, Template, is_per_pod_label};
 pub use tenant_quota::TenantQuota;
 pub use text::{Text, TextSet};
 pub use version::KubeVersion;
+pub use waiting::{DeviceClaimRef, HOSTNAME_LABEL, Pin, Waiting};
 pub use workload::{DomainGroup, PodSet, Workload};

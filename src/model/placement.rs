@@ -3,7 +3,7 @@
 use super::{Effect, Node, Pod, PodIdentity, Selector, Taint, Text, TextSet, Toleration};
 
 /// Only what is required. A preference never keeps a pod off a node.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     pub tolerations: Vec<Toleration>,
     pub node_name: Option<Text>,
@@ -39,7 +39,7 @@ pub struct PodTerm {
     pub topology_key: Text,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SpreadConstraint {
     /// `None` matches no pod.
     pub selector: Option<Selector>,

@@ -5,7 +5,7 @@ use std::fmt;
 use compact_str::CompactString;
 use internment::ArcIntern;
 
-use super::{ObjectKey, PodIdentity, Resources, Text};
+use super::{DeviceClaimRef, ObjectKey, Pin, PodIdentity, Resources, Text, Waiting};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -30,6 +30,9 @@ pub struct Pod {
     pub host_ports: Box<[HostPort]>,
     /// The names of its volume claims.
     pub claims: Box<[CompactString]>,
+    pub device_claims: Box<[DeviceClaimRef]>,
+    /// Set while it is bound to no node.
+    pub waiting: Option<Box<Waiting>>,
 }
 
 /// What decides whether a pod could be made to leave.
@@ -40,6 +43,29 @@ pub struct Tenure {
 }
 
 impl Pod {
+    /// The only node that it can go on, if it is unbound and about to be placed there.
+    pub fn pin(&self) -> Option<&Pin> {
+        self.about_to_be_tried()?.pin.as_ref()
+    }
+
+    /// Whether kube-scheduler is about to place it, on a node that cannot be known.
+    pub fn is_unjudged(&self) -> bool {
+        let is_free =
+            |waiting: &Waiting| waiting.pin.is_none() && waiting.other_scheduler.is_none();
+        self.nominated_node.is_none() && self.about_to_be_tried().is_some_and(is_free)
+    }
+
+    /// A pod that runs has had its devices for so long that its claims will have been seen.
+    pub fn is_starting_with_claims(&self) -> bool {
+        self.phase == Phase::Pending && !self.device_claims.is_empty()
+    }
+
+    fn about_to_be_tried(&self) -> Option<&Waiting> {
+        self.waiting
+            .as_deref()
+            .filter(|waiting| waiting.is_new() && !self.terminating)
+    }
+
     pub fn tenure(&self) -> Tenure {
         Tenure {
             priority: self.priority,

@@ -90,7 +90,7 @@ impl fmt::Display for Taint {
 }
 
 /// A part that is `None` matches anything.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<Text>,
     pub value: Option<Text>,

@@ -44,6 +44,10 @@ impl PodIdentity {
         }
     }
 
+    pub fn labels(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        self.template.labels.iter().chain(self.own_labels.iter())
+    }
+
     pub fn label(&self, key: &Text) -> Option<&Text> {
         self.template
             .labels

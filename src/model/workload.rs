@@ -11,6 +11,8 @@ pub struct Workload {
     pub objects: Vec<(String, String)>,
     /// What could change the answer, and is not captured here.
     pub unchecked: Vec<String>,
+    /// Some of that could make the pods smaller or fewer, so that even a no is unsure.
+    pub may_be_smaller: bool,
 }
 
 /// Pods that are all alike.

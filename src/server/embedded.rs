@@ -8,33 +8,30 @@ use std::{
 
 use anyhow::{Result, bail};
 use hyper_util::rt::TokioIo;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Data, ingest::Ingest, listener, start};
+use super::{Core, Data, listener};
 use crate::{
     context::{KindState, State},
-    grpc::{Access, Reader, Services},
+    grpc::{Access, Services},
     kinds::Kind,
 };
 
 /// An answer that needs an optional kind which takes longer than this says that it lacks it.
 const OPTIONAL_KINDS_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Embedded {
-    ingest: Ingest,
-    reader: Arc<Reader>,
-}
+pub struct Embedded(Core);
 
 impl Embedded {
     pub fn start(data: Data) -> Result<Self> {
-        let (ingest, reader) = start(data)?;
-        Ok(Self { ingest, reader })
+        Core::start(data).map(Self)
     }
 
     /// Waits for the first sync. With nobody to mend a failure meanwhile, it gives up on one that lasts `patience`.
     pub async fn synced(&mut self, patience: Duration) -> Result<()> {
-        let reader = &self.reader;
-        let context = &self.reader.context;
+        let Core { ingest, reader, .. } = &mut self.0;
+        let context = &reader.context;
         let ready = async {
             reader.until_ready_is(true).await;
             tokio::time::timeout(OPTIONAL_KINDS_TIMEOUT, context.wait_for(has_every_kind))
@@ -54,7 +51,7 @@ impl Embedded {
         };
         tokio::select! {
             biased;
-            error = self.ingest.failed() => Err(error),
+            error = ingest.failed() => Err(error),
             () = ready => Ok(()),
             cause = failing => bail!(cause),
         }
@@ -62,14 +59,24 @@ impl Embedded {
 
     /// The source runs for as long as the channel lives.
     pub async fn into_channel(self) -> Result<Channel> {
-        let ingest = Arc::new(self.ingest);
-        let shutdown = self.reader.shutdown.clone();
-        let services = Arc::new(Services::new(self.reader, Access::Open, None).await?);
+        let Core {
+            ingest,
+            reader,
+            holds,
+        } = self.0;
+        // Removing expired holds is left to the servers.
+        let freeing = holds.clone().map(|holds| {
+            AbortOnDropHandle::new(tokio::spawn(async move { holds.free_ended().await }))
+        });
+        let running = Arc::new((ingest, freeing));
+        let shutdown = reader.shutdown.clone();
+        let services = Arc::new(Services::new(reader, Access::Open, None, holds).await?);
         let connect = tower::service_fn(move |_| {
-            let _keep_running = &ingest;
+            let _keep_running = &running;
             let (ours, theirs) = tokio::io::duplex(1 << 20);
             tokio::spawn(listener::serve_connection(
                 theirs,
+                "local".into(),
                 services.clone(),
                 shutdown.clone(),
             ));

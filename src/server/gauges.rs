@@ -72,6 +72,22 @@ impl Gauges {
             "Unfinished pods that are bound to no node.",
             snapshot.pending.pod_count as f64,
         )?;
+        let holds = &snapshot.holds;
+        let held_pods: i64 = holds
+            .by_id
+            .values()
+            .map(|tracked| snapshot.unfilled(&tracked.hold))
+            .sum();
+        self.single(
+            "holds",
+            "Holds that have not been deleted or removed.",
+            holds.live().count() as f64,
+        )?;
+        self.single(
+            "held_pods",
+            "Places in holds that no pod has taken over.",
+            held_pods as f64,
+        )?;
         self.single(
             "unreadable_objects",
             "Nodes and pods that could not be decoded.",

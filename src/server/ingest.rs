@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    context::{Context, Origin, Writer},
+    context::{Change, Context, Origin, Writer},
     model::Rules,
     source::Source,
 };
@@ -17,31 +17,43 @@ const MAX_QUEUED_CHANGES: usize = 1024;
 pub struct Ingest(oneshot::Receiver<anyhow::Error>);
 
 impl Ingest {
+    /// Also returns a way for this process to make changes of its own.
     pub fn start(
         source: Source,
         rules: Rules,
         managed_label: Option<String>,
-    ) -> Result<(Self, Context)> {
+    ) -> Result<(Self, Context, mpsc::UnboundedSender<Change>)> {
         let origin = match &source {
-            Source::Cluster(_) => Origin::Cluster,
+            Source::Cluster { .. } => Origin::Cluster,
             Source::Files(files) => Origin::File {
                 modified: files.modified()?,
             },
             Source::Demo(_) => Origin::Demo,
         };
         let (mut writer, context) = Writer::new(rules, origin);
+        let (to_writer, mut own_changes) = mpsc::unbounded_channel();
         let ingest = Self::spawn(|| async move {
             let (sender, changes) = mpsc::channel(MAX_QUEUED_CHANGES);
-            let (outcome, ()) =
-                tokio::join!(biased; source.run(managed_label, sender), writer.run(changes));
-            // A source that has no more to say is not a failure, and readers need the writer to stay.
-            if let Err(error) = outcome {
-                error
-            } else {
-                pending().await
+            let own_sender = sender.clone();
+            let reading = async {
+                match source.run(managed_label, sender).await {
+                    Err(error) => error,
+                    // A source that has no more to say is not a failure, and readers need the writer to stay.
+                    Ok(()) => pending().await,
+                }
+            };
+            let passing_on = async {
+                while let Some(change) = own_changes.recv().await {
+                    own_sender.send(change).await.ok();
+                }
+            };
+            tokio::select! {
+                biased;
+                error = reading => error,
+                _ = async { tokio::join!(biased; passing_on, writer.run(changes)) } => pending().await,
             }
         })?;
-        Ok((ingest, context))
+        Ok((ingest, context, to_writer))
     }
 
     fn spawn<F: Future<Output = anyhow::Error>>(

@@ -25,8 +25,9 @@ use tonic::body::Body;
 
 use super::{batching::Batching, tls::Tls};
 use crate::{
-    grpc::{MAX_STREAMS, Services},
+    grpc::{MAX_STREAMS, Peer, Services},
     metrics::METRICS,
+    model::Text,
 };
 
 const ACCEPT_QUEUE_LENGTH: u32 = 16_384;
@@ -105,6 +106,9 @@ async fn greet(
     services: Arc<Services>,
     shutdown: CancellationToken,
 ) {
+    let peer = tcp
+        .peer_addr()
+        .map(|address| address.ip().to_canonical().to_string());
     let handshake = async {
         tcp.set_nodelay(true)?;
         tcp.readable().await?;
@@ -120,7 +124,15 @@ async fn greet(
         .run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake))
         .await
     {
-        Some(Ok(Ok(connection))) => serve_connection(connection, services, shutdown).await,
+        Some(Ok(Ok(connection))) => {
+            serve_connection(
+                connection,
+                Text::new(peer.unwrap_or_default()),
+                services,
+                shutdown,
+            )
+            .await
+        }
         Some(Ok(Err(cause))) => tracing::debug!(%cause, "a handshake failed"),
         Some(Err(_)) | None => {}
     }
@@ -132,16 +144,20 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
 
 pub async fn serve_connection(
     io: impl Connection,
+    peer_name: Text,
     services: Arc<Services>,
     shutdown: CancellationToken,
 ) {
     let was_called = AtomicBool::new(false);
-    let hang_up = CancellationToken::new();
+    let peer = Peer {
+        name: peer_name,
+        hang_up: CancellationToken::new(),
+    };
     let service = service_fn(|request| {
         was_called.store(true, Ordering::Relaxed);
         let services = services.clone();
-        let hang_up = hang_up.clone();
-        async move { Ok::<_, Infallible>(services.call(request.map(Body::new), &hang_up).await) }
+        let peer = peer.clone();
+        async move { Ok::<_, Infallible>(services.call(request.map(Body::new), peer).await) }
     });
     let io = Batching::new(io);
     let connection = http2::Builder::new(TokioExecutor::new())
@@ -163,7 +179,7 @@ pub async fn serve_connection(
     tokio::select! {
         biased;
         () = io.drive(connection.as_mut()) => return,
-        () = hang_up.cancelled() => return tracing::warn!("closed a connection whose unread replies held up others"),
+        () = peer.hang_up.cancelled() => return tracing::warn!("closed a connection whose unread replies held up others"),
         true = unused => {}
         () = shutdown.cancelled() => {}
     }

@@ -11,6 +11,7 @@ mod tls;
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -21,6 +22,7 @@ use self::{ingest::Ingest, listener::Listener, tls::Tls};
 use crate::{
     apiserver::{Api, write::NodeWriter},
     grpc::{Access, Grants, Reader, Services},
+    holds::{Holds, Leases, Memory},
     model::Rules,
     source::Source,
 };
@@ -50,7 +52,7 @@ pub struct Exposure {
 /// Serves until SIGTERM or SIGINT. If the data can no longer be kept current, it stops with an error.
 pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let cluster = |flag: &str| match &data.source {
-        Source::Cluster(cluster) => Ok(cluster),
+        Source::Cluster { cluster, .. } => Ok(cluster),
         Source::Files(_) | Source::Demo(_) => {
             bail!("{flag} needs a cluster, not --demo or --from-file")
         }
@@ -75,8 +77,12 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let (mut ingest, reader) = start(data)?;
-    let services = Arc::new(Services::new(reader.clone(), access, writer).await?);
+    let Core {
+        mut ingest,
+        reader,
+        holds,
+    } = Core::start(data)?;
+    let services = Arc::new(Services::new(reader.clone(), access, writer, holds.clone()).await?);
     tracing::info!(grpc = %listener.address()?, admin = %admin.local_addr()?, "listening");
 
     let chores = async {
@@ -84,6 +90,7 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
             admin_port::serve(admin, reader.clone()),
             services.track_health(),
             tls::reload(tls),
+            OptionFuture::from(holds.as_deref().map(Holds::keep_up)),
             announce(&reader)
         )
     };
@@ -114,12 +121,36 @@ fn cannot_listen(address: SocketAddr, flag: &str) -> String {
     format!("cannot listen on {address} (set another address with {flag})")
 }
 
-fn start(data: Data) -> Result<(Ingest, Arc<Reader>)> {
-    let (ingest, context) = Ingest::start(data.source, data.rules, data.managed_label)?;
-    Ok((
-        ingest,
-        Arc::new(Reader::new(context, data.cluster_name, data.max_staleness)),
-    ))
+/// The running parts that have the data.
+struct Core {
+    ingest: Ingest,
+    reader: Arc<Reader>,
+    holds: Option<Arc<Holds>>,
+}
+
+impl Core {
+    fn start(data: Data) -> Result<Self> {
+        let (ingest, context, to_writer) =
+            Ingest::start(data.source.clone(), data.rules, data.managed_label)?;
+        let holds = match data.source {
+            Source::Cluster {
+                cluster,
+                hold_namespace,
+            } => hold_namespace.map(|namespace| {
+                Holds::new(Leases::new(cluster, &namespace), context.clone(), to_writer)
+            }),
+            Source::Files(_) | Source::Demo(_) => Some(Holds::new(
+                Memory::new(to_writer.clone()),
+                context.clone(),
+                to_writer,
+            )),
+        };
+        Ok(Self {
+            ingest,
+            reader: Arc::new(Reader::new(context, data.cluster_name, data.max_staleness)),
+            holds: holds.map(Arc::new),
+        })
+    }
 }
 
 async fn announce(reader: &Reader) {

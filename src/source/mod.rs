@@ -16,7 +16,11 @@ use crate::{
 
 #[derive(Clone)]
 pub enum Source {
-    Cluster(Cluster),
+    Cluster {
+        cluster: Cluster,
+        /// Where the Leases are that store holds.
+        hold_namespace: Option<String>,
+    },
     Files(file::Files),
     Demo(demo::Shape),
 }
@@ -31,7 +35,10 @@ impl Source {
         tracing::info!("reading {self}");
         let feed = Feed(changes);
         match self {
-            Self::Cluster(cluster) => cluster::run(cluster, managed_label, feed).await,
+            Self::Cluster {
+                cluster,
+                hold_namespace,
+            } => cluster::run(cluster, hold_namespace, managed_label, feed).await,
             Self::Files(files) => feed.send_all(files.read(managed_label)?).await,
             Self::Demo(shape) => demo::run(shape, managed_label, feed).await,
         }
@@ -42,7 +49,7 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cluster(cluster) => write!(f, "the cluster at {cluster}"),
+            Self::Cluster { cluster, .. } => write!(f, "the cluster at {cluster}"),
             Self::Files(files) => write!(f, "{files}"),
             Self::Demo(shape) => write!(f, "a simulated cluster of {} nodes", shape.nodes),
         }

@@ -26,6 +26,12 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
         .await;
     plane.kubectl("create serviceaccount executor").await;
     plane.kubectl("create clusterrolebinding executor --clusterrole=nodeinfo-executor --serviceaccount=default:executor").await;
+    plane
+        .kubectl("create role submitter --verb=create --resource=pods")
+        .await;
+    plane
+        .kubectl("create rolebinding submitter --role=submitter --serviceaccount=default:executor")
+        .await;
     let authority = Authority::new(plane.path("service-ca.crt").into());
     authority.issue(plane.path("secret").as_ref());
 
@@ -59,11 +65,12 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
             .await;
         let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
         // Only the addresses and the place of the mounted Secret differ from the pod's.
-        let args = container["args"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|arg| arg.as_str().unwrap().replace(mount, &plane.path("secret")));
+        let args = container["args"].as_array().unwrap().iter().map(|arg| {
+            arg.as_str()
+                .unwrap()
+                .replace(mount, &plane.path("secret"))
+                .replace("$(POD_NAMESPACE)", "nodeinfo")
+        });
         let mut command = nodeinfo();
         command
             .args(args.filter(|arg| !arg.contains("listen=")))
@@ -89,12 +96,14 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
             "authorization: Bearer {}",
             plane.token("executor --audience=nodeinfo").await
         );
-        let call = async |method: &str| {
+        let call_with = async |method: &str, body: &str| {
             let args = [
                 "-H",
                 &header,
+                "-d",
+                body,
                 &server.address,
-                &format!("nodeinfo.v1.NodeInfoService/{method}"),
+                &format!("nodeinfo.v1.{method}"),
             ];
             run(
                 tool("grpcurl")
@@ -105,6 +114,7 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
             )
             .await
         };
+        let call = async |method: &str| call_with(&format!("NodeInfoService/{method}"), "{}").await;
         let nodes =
             serde_json::from_str::<Value>(&call("GetAvailableNodes").await.ok()).unwrap()["nodes"]
                 .take();
@@ -121,6 +131,17 @@ async fn the_deployments_own_arguments_and_account_serve_an_executor_over_tls() 
                 .ok()
                 .contains("STATE_NOT_INSTALLED")
         );
+        // The second call adopts the hold of the first, so together they need every right to Leases.
+        let request = r#"{"fit": {"pod": {}, "tolerations": [{"operator": "OPERATOR_EXISTS"}]}, "request_id": "job"}"#;
+        call_with("HoldService/CreateHold", request).await.ok();
+        let reply: Value =
+            serde_json::from_str(&call_with("HoldService/CreateHold", request).await.ok()).unwrap();
+        call_with(
+            "HoldService/DeleteHold",
+            &json!({ "id": reply["hold"]["id"] }).to_string(),
+        )
+        .await
+        .ok();
         assert!(call("ListPods").await.err.contains("PermissionDenied"));
         assert!(
             !server.process.log().contains("WARN"),

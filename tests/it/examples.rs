@@ -1,44 +1,64 @@
-//! The examples of docs/executors.md, against the demo.
+//! The examples of docs/executors.md, against the demo and against a real cluster.
 
 use std::process::Command;
 
-use crate::support::{process::run, server::Server};
+use serde_json::Value::Null;
 
-async fn assert_works(example: &mut Command) {
-    let server = Server::start("--demo --demo-rate=300").await;
-    let printed = run(example.arg(&server.address), "").await.ok();
-    let counts: Vec<u32> = printed
-        .lines()
-        .map(|line| line.split(' ').next().unwrap().parse().unwrap())
-        .collect();
+use crate::support::{
+    control_plane::ControlPlane, objects::*, process::run, server::Server, until,
+};
+
+async fn assert_works(example: impl Fn() -> Command) {
+    let demo = Server::start("--demo").await;
+    let printed = run(example().arg(&demo.address), "").await.ok();
     assert!(
-        counts.len() == 4
-            && counts[..3]
-                .iter()
-                .all(|available| (47..=48).contains(available)),
+        printed.matches("holding room on").count() == 2
+            && printed.ends_with("nothing is submitted\n"),
         "{printed}"
     );
-    assert!(
-        (1..40).contains(&counts[3]) && printed.ends_with(": submit it\n"),
+
+    let mut plane = ControlPlane::start().await;
+    plane.create(&node("a", Null)).await;
+    plane.start_scheduler().await;
+    let kubeconfig = plane.admin_kubeconfig();
+    let server = Server::start(&format!(
+        "--kubeconfig={kubeconfig} --hold-namespace=default"
+    ))
+    .await;
+    let mut example = example();
+    example
+        .arg(&server.address)
+        .env("KUBECONFIG", kubeconfig)
+        .env("KUBECACHEDIR", plane.path("kubectl"));
+    let printed = run(&mut example, "").await.ok();
+    assert_eq!(
+        printed.matches("submitted example-").count(),
+        2,
         "{printed}"
     );
-}
-
-#[tokio::test]
-#[ignore = "runs cargo"]
-async fn the_rust_example_works() {
-    assert_works(Command::new(env!("CARGO")).args([
-        "run",
-        "--quiet",
-        "--example",
-        "executor",
-        "--",
-    ]))
+    until(
+        "both pods to be bound, and to have taken over the hold",
+        async || {
+            let node = server.node("a").await;
+            node.requested.unwrap().pods == 2 && node.incoming.is_none()
+        },
+    )
     .await;
 }
 
 #[tokio::test]
-#[ignore = "needs Python with grpcio-tools"]
+#[ignore = "runs cargo, and needs a control plane"]
+async fn the_rust_example_works() {
+    assert_works(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["run", "--quiet", "--example", "executor", "--"]);
+        cargo
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python with grpcio-tools, and a control plane"]
 async fn the_python_example_works() {
     let stubs = tempfile::tempdir().unwrap();
     let outputs =
@@ -46,6 +66,7 @@ async fn the_python_example_works() {
     let protos = [
         "proto/nodeinfo/v1/types.proto",
         "proto/nodeinfo/v1/node_info.proto",
+        "proto/nodeinfo/v1/hold.proto",
     ];
     run(
         Command::new("python3")
@@ -56,10 +77,12 @@ async fn the_python_example_works() {
     )
     .await
     .ok();
-    assert_works(
-        Command::new("python3")
+    assert_works(|| {
+        let mut python = Command::new("python3");
+        python
             .env("PYTHONPATH", stubs.path())
-            .arg("docs/examples/executor.py"),
-    )
+            .arg("docs/examples/executor.py");
+        python
+    })
     .await;
 }

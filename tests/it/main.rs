@@ -12,6 +12,7 @@ mod examples;
 mod faults;
 mod fit;
 mod freshness;
+mod holds;
 mod kinds;
 mod kubeconfig;
 mod metrics;

@@ -4,6 +4,7 @@ pub mod delete;
 pub mod edit;
 pub mod fit;
 pub mod groups;
+pub mod holds;
 pub mod node;
 pub mod nodes;
 pub mod pods;

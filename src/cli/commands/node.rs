@@ -140,7 +140,7 @@ fn resources(node: &api::Node) -> Table {
             resource.show(resource.of(amounts))
         })
     };
-    Table(vec![
+    let mut columns = vec![
         Column::new("RESOURCE", &rows, |resource| resource.0),
         amount("CAPACITY", &node.capacity).spare(u8::MAX),
         amount("ALLOCATABLE", &node.allocatable),
@@ -152,7 +152,11 @@ fn resources(node: &api::Node) -> Table {
             bar(resource.of(&node.requested), resource.of(&node.allocatable))
         })
         .spare(3),
-    ])
+    ];
+    if node.incoming.is_some() {
+        columns.insert(4, amount("INCOMING", &node.incoming));
+    }
+    Table(columns)
 }
 
 fn priorities(node: &api::Node) -> Table {

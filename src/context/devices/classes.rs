@@ -10,7 +10,7 @@ use crate::{
     device_selector::{self, Selector},
     model::{
         ResourceName, Resources, Sign, Text,
-        devices::{DeviceClass, class_resource},
+        devices::{CLASS_PREFIX, DeviceClass, class_resource},
     },
 };
 
@@ -51,6 +51,15 @@ impl DeviceCounts {
     }
 }
 
+impl Class {
+    fn names<'a>(&'a self, own: Option<&'a Resources>) -> impl Iterator<Item = &'a ResourceName> {
+        let extended = self.extended_resource.iter();
+        extended
+            .filter(move |name| own.is_none_or(|own| own.get(name) == 0))
+            .chain([&self.resource])
+    }
+}
+
 impl Classes {
     pub(super) fn new(objects: &Objects) -> Self {
         // Later entries win: the newest class, and of equally new ones the first by name.
@@ -76,8 +85,24 @@ impl Classes {
         }
     }
 
-    pub fn serving(&self, resource: &ResourceName) -> Option<&Text> {
-        self.by_extended_resource.get(resource)
+    /// The class that serves a plain request for a resource, which may be named after the class itself.
+    pub fn for_request(&self, resource: &ResourceName) -> Option<Text> {
+        let by_own_name = resource.as_str().strip_prefix(CLASS_PREFIX).map(Text::new);
+        by_own_name.or_else(|| self.by_extended_resource.get(resource).cloned())
+    }
+
+    /// The resources under which a node with its `own` resources shows the devices of a class.
+    pub fn names_of<'a>(
+        &'a self,
+        class: &str,
+        own: &'a Resources,
+    ) -> impl Iterator<Item = &'a ResourceName> + use<'a> {
+        let resource = class_resource(class);
+        let shown = self
+            .shown
+            .iter()
+            .filter(move |class| class.resource == resource);
+        shown.flat_map(|class| class.names(Some(own)))
     }
 
     /// A class is counted under its extended resource too, unless that is among the node's `own` resources.
@@ -98,14 +123,7 @@ impl Classes {
                     .all(|selector| selector.matches(&device.description) == Ok(true))
             });
             for class in classes {
-                let extended = class
-                    .extended_resource
-                    .iter()
-                    .filter(|name| own.is_none_or(|own| own.get(name) == 0));
-                let one = extended
-                    .chain([&class.resource])
-                    .map(|name| (name.clone(), 1))
-                    .collect();
+                let one = class.names(own).map(|name| (name.clone(), 1)).collect();
                 counts.capacity.add(Sign::Plus, &one);
                 if is_usable {
                     counts.allocatable.add(Sign::Plus, &one);

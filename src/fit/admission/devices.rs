@@ -8,7 +8,7 @@ use std::{
 use itertools::Itertools;
 
 use crate::{
-    context::{Pool, Snapshot},
+    context::{Arrival, Pool, Snapshot},
     device_selector::{self, Failure, Selector},
     fit::facts::{Facts, Lookup},
     kinds::Kind,
@@ -76,14 +76,7 @@ pub fn resolve<'a>(
     namespace: &Text,
     facts: &mut Facts<'a, '_>,
 ) -> Result<DeviceNeeds<'a>, String> {
-    let mut needs = DeviceNeeds {
-        claims: Vec::new(),
-        allocated: Vec::new(),
-        max_copies: None,
-        deadline: Instant::now() + TIME_FOR_SELECTORS,
-        shared_pools: Vec::new(),
-        uses_shared_pool: false,
-    };
+    let mut needs = DeviceNeeds::none();
     let extended = extended_requests(pod, facts);
     if (pod.device_claims.is_empty() && extended.is_empty()) || !knows_devices(facts) {
         return Ok(needs);
@@ -126,6 +119,41 @@ pub fn resolve<'a>(
     Ok(needs)
 }
 
+/// What a pod that is on its way to a node will take there. A claim that could never be met takes nothing.
+pub fn devices_of<'a>(arrival: &Arrival, facts: &mut Facts<'a, '_>) -> DeviceNeeds<'a> {
+    let mut needs = DeviceNeeds::none();
+    let own = arrival.device_claims.iter().map(|claim| {
+        (
+            if claim.is_shared {
+                Role::Shared
+            } else {
+                Role::PerCopy
+            },
+            claim.spec.clone(),
+        )
+    });
+    let served = arrival.served_requests.iter().map(|(name, class)| {
+        let count = arrival
+            .pod
+            .requests
+            .get(name)
+            .try_into()
+            .unwrap_or(usize::MAX);
+        (Role::PerCopy, ClaimSpec::counting([(class.clone(), count)]))
+    });
+    // The caller may have no right to hear the details.
+    facts.summarizing(
+        "devices: a claim of a pod that is on its way cannot be worked out",
+        |facts| {
+            for (role, spec) in own.chain(served) {
+                needs.open(&Text::default(), role, &spec, facts).ok();
+            }
+        },
+    );
+    needs.find_shared_pools(facts.snapshot);
+    needs
+}
+
 fn allows_admin_access(name: &Text, facts: &Facts<'_, '_>) -> bool {
     let namespace = facts
         .snapshot
@@ -161,15 +189,12 @@ pub fn extended_requests(
         .map(|(name, amount)| (name, amount.units()));
     let mut claims = Vec::new();
     for (name, count) in totals.into_grouping_map().sum().into_iter().sorted() {
-        let by_own_name = name.as_str().strip_prefix(CLASS_PREFIX).map(Text::new);
-        if by_own_name.is_some() && facts.snapshot.version < KubeVersion::V1_36 {
+        if name.as_str().starts_with(CLASS_PREFIX) && facts.snapshot.version < KubeVersion::V1_36 {
             facts.note(format!(
                 "{name}: before Kubernetes 1.36, a request by this name may be refused or ignored"
             ));
         }
-        if let Some(class) =
-            by_own_name.or_else(|| facts.snapshot.devices.classes.serving(name).cloned())
-        {
+        if let Some(class) = facts.snapshot.devices.classes.for_request(name) {
             claims.push((
                 name.clone(),
                 ClaimSpec::counting([(class, count.try_into().unwrap_or(usize::MAX))]),
@@ -180,6 +205,17 @@ pub fn extended_requests(
 }
 
 impl<'a> DeviceNeeds<'a> {
+    fn none() -> Self {
+        Self {
+            claims: Vec::new(),
+            allocated: Vec::new(),
+            max_copies: None,
+            deadline: Instant::now() + TIME_FOR_SELECTORS,
+            shared_pools: Vec::new(),
+            uses_shared_pool: false,
+        }
+    }
+
     /// Whether a claim stands in for this resource on nodes that lack it.
     pub fn provides(&self, resource: &ResourceName) -> bool {
         self.claims

@@ -15,7 +15,7 @@ use internment::ArcIntern;
 pub use self::{
     between_sets::name_shared_claims,
     claims::{Claims, WaitingClaim},
-    devices::{DeviceNeeds, OpenClaim, Request, Role},
+    devices::{DeviceNeeds, OpenClaim, Request, Role, devices_of},
     quota::{Allowance, QuotaLine},
 };
 use super::{

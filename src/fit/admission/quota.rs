@@ -6,6 +6,7 @@ use crate::{
     fit::facts::Facts,
     model::{
         KubeVersion, ObjectKey, Requirements, ResourceName, Resources, Submission, accounting,
+        hold::QuotaCost,
         policy::{QuotaScope, ResourceQuota},
         saturate,
     },
@@ -33,6 +34,31 @@ impl Allowance {
     pub fn copies(&self, is_unused: bool) -> i64 {
         let copies = self.lines.iter().map(|line| line.copies(is_unused, 0));
         copies.min().unwrap_or(i64::MAX)
+    }
+
+    pub fn costs(&self) -> Vec<QuotaCost> {
+        let cost = |line: &QuotaLine| QuotaCost {
+            quota: line.id.0.name.to_string(),
+            line: line.id.1.clone(),
+            millis: line.cost_of_copy,
+        };
+        self.lines.iter().map(cost).collect()
+    }
+
+    /// Counts as used what so many other pods of the namespace will cost.
+    pub fn charge(&mut self, costs: &[QuotaCost], pods: i64) {
+        for QuotaLine {
+            id: (quota, line),
+            used,
+            ..
+        } in &mut self.lines
+        {
+            let cost = costs
+                .iter()
+                .find(|cost| quota.name == cost.quota && *line == cost.line);
+            *used =
+                used.saturating_add(cost.map_or(0, |cost| cost.millis.saturating_mul(pods.into())));
+        }
     }
 
     pub fn tightest(&self) -> Option<&QuotaLine> {

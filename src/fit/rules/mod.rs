@@ -23,10 +23,11 @@ pub use spread::Spread;
 use super::{
     Obstacle,
     admission::Candidate,
+    arrivals::Arriving,
     cluster::{Cluster, NodeId},
     ties::Tie,
 };
-use crate::model::{Node, Pod, Tenure};
+use crate::model::{Node, Placement, Pod, Tenure};
 
 /// A node's room for copies, when a rule sets no limit.
 pub const UNLIMITED: i64 = i64::MAX;
@@ -50,6 +51,14 @@ pub trait Rule<'a> {
     /// The same for the pods of another set, of which more is known than of a pod that exists.
     fn add_others(&mut self, node: NodeId, other: &'a Candidate<'a>, count: i64) {
         self.add_pod(node, &other.pod, count);
+    }
+
+    /// Hears once, before any node is judged, of what is on its way to a node.
+    fn add_arrival(&mut self, arriving: &'a Arriving<'a>) {
+        let Arriving { node, arrival, .. } = arriving;
+        if arrival.is_assumed() {
+            self.add_pod(*node, &arrival.pod, arrival.count);
+        }
     }
 
     /// Whether another set's pods could make it accept a node that it refuses now.
@@ -135,10 +144,20 @@ pub struct Setting<'a> {
     pub candidate: &'a Candidate<'a>,
     /// The candidates of the whole workload, which include that one.
     pub all_sets: &'a [Candidate<'a>],
+    pub arrivals: &'a [Arriving<'a>],
     pub scenario: Scenario,
 }
 
 impl<'a> Setting<'a> {
+    /// Waiting sees them come and go like any other pod.
+    fn arrivals(self) -> &'a [Arriving<'a>] {
+        if self.scenario.is_empty() {
+            &[]
+        } else {
+            self.arrivals
+        }
+    }
+
     fn other_sets(self) -> impl Iterator<Item = &'a Candidate<'a>> {
         self.all_sets
             .iter()
@@ -148,20 +167,24 @@ impl<'a> Setting<'a> {
 
 /// What rules a node out, whatever runs on it.
 pub fn obstacle_of_node(candidate: &Candidate<'_>, node: &Node) -> Option<Obstacle> {
-    let placement = &candidate.placement;
     let missing_label = || {
         candidate
             .same_domain
             .iter()
             .find(|key| node.labels.get(key).is_none())
     };
+    obstacle_for(&candidate.placement, node)
+        .or_else(|| missing_label().cloned().map(Obstacle::NoDomainLabel))
+}
+
+/// The part of that which kube-scheduler and the kubelet check.
+pub fn obstacle_for(placement: &Placement, node: &Node) -> Option<Obstacle> {
     node_affinity::name_obstacle(placement, node)
         .or_else(|| node.unreadable.then_some(Obstacle::Unreadable))
         .or_else(|| taints::cordon_obstacle(placement, node))
         .or_else(|| taints::obstacle(placement, node))
         .or_else(|| node_affinity::obstacle(placement, node))
         .or_else(|| node_affinity::operating_system_obstacle(placement, node))
-        .or_else(|| missing_label().cloned().map(Obstacle::NoDomainLabel))
 }
 
 /// The rules that have something to say about the candidate, in kube-scheduler's order.
@@ -177,6 +200,11 @@ pub fn prepare(setting: Setting<'_>) -> Rules<'_> {
     spread::prepare(setting, &mut rules);
     pod_affinity::prepare(setting, &mut rules);
     devices::prepare(setting, &mut rules);
+    for rule in &mut rules {
+        for arriving in setting.arrivals() {
+            rule.add_arrival(arriving);
+        }
+    }
     rules
 }
 

@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Scenario, Setting, UNLIMITED, refuse};
+use super::{
+    Arriving, NodeId, Obstacle, Pod, Reject, Rule, Rules, Scenario, Setting, UNLIMITED, refuse,
+};
 use crate::{
     context::NodeEntry,
     model::{ResourceName, saturate},
@@ -49,6 +51,9 @@ impl<'a> Rule<'a> for NodeResources<'a> {
         room
     }
 
+    /// What is free on a node is net of its arrivals already.
+    fn add_arrival(&mut self, _: &'a Arriving<'a>) {}
+
     fn add_pod(&mut self, node: NodeId, pod: &Pod, count: i64) {
         let row = self
             .assumed
@@ -61,15 +66,23 @@ impl<'a> Rule<'a> for NodeResources<'a> {
 }
 
 pub fn free(entry: &NodeEntry, name: &ResourceName, scenario: Scenario) -> i128 {
+    // Nominated pods count by their priority, when their node is judged.
+    let now = || {
+        entry.free.get(name)
+            + entry
+                .incoming
+                .as_ref()
+                .map_or(0, |incoming| incoming.nominated.get(name))
+    };
     match scenario {
-        Scenario::Now => entry.free.get(name),
+        Scenario::Now => now(),
         Scenario::Preempting(priority) => {
             let lower = entry
                 .usage
                 .by_priority
                 .iter()
                 .take_while(|((theirs, _), _)| *theirs < priority);
-            entry.free.get(name)
+            now()
                 + lower
                     .map(|(_, requested)| requested.get(name))
                     .sum::<i128>()

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use itertools::{Either, Itertools};
 
 use super::{
-    Candidate, NodeId, Obstacle, Pod, Reject, Rule, Rules, Scenario, Setting, Tie, UNLIMITED,
-    refuse,
+    Arriving, Candidate, NodeId, Obstacle, Pod, Reject, Rule, Rules, Scenario, Setting, Tie,
+    UNLIMITED, refuse,
 };
 use crate::{
     address::address,
@@ -81,10 +81,15 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
         }
     }
     // Otherwise kube-scheduler skips the plugin, and so does not see even a nominated pod's anti-affinity.
+    let is_against_it = |Arriving { arrival, .. }: &Arriving<'_>| {
+        let mut terms = arrival.pod.identity.template.anti_affinity.iter();
+        terms.any(|term| matches(snapshot, term, &arrival.pod, own))
+    };
     let is_anti_affine = |other: &Candidate<'_>| !other.placement.anti_affinity.is_empty();
     if candidate.placement.pod_terms().next().is_some()
         || !rule.excluding.is_empty()
         || setting.other_sets().any(is_anti_affine)
+        || setting.arrivals().iter().any(is_against_it)
     {
         rules.push(Box::new(rule));
     }
@@ -204,6 +209,22 @@ impl PodAffinity<'_> {
         }
     }
 
+    fn count_repulsion(&mut self, node: NodeId, pod: &Pod, count: i64) {
+        let Setting {
+            cluster, candidate, ..
+        } = self.setting;
+        for term in &candidate.placement.anti_affinity {
+            if matches(cluster.snapshot, term, &candidate.pod, pod) {
+                self.repelling.add(cluster, node, &term.topology_key, count);
+            }
+        }
+        for term in &pod.identity.template.anti_affinity {
+            if matches(cluster.snapshot, term, pod, &candidate.pod) {
+                self.excluding.add(cluster, node, &term.topology_key, count);
+            }
+        }
+    }
+
     /// A group that is attracted to itself could never start unless its first pod may go anywhere.
     fn is_first_of_group(&self) -> bool {
         self.attracts_itself && self.attracting.is_empty()
@@ -242,19 +263,14 @@ impl<'a> Rule<'a> for PodAffinity<'a> {
     }
 
     fn add_pod(&mut self, node: NodeId, pod: &Pod, count: i64) {
-        let Setting {
-            cluster, candidate, ..
-        } = self.setting;
         self.count_attraction(node, pod, count);
-        for term in &candidate.placement.anti_affinity {
-            if matches(cluster.snapshot, term, &candidate.pod, pod) {
-                self.repelling.add(cluster, node, &term.topology_key, count);
-            }
-        }
-        for term in &pod.identity.template.anti_affinity {
-            if matches(cluster.snapshot, term, pod, &candidate.pod) {
-                self.excluding.add(cluster, node, &term.topology_key, count);
-            }
+        self.count_repulsion(node, pod, count);
+    }
+
+    /// A pod that has yet to be bound may never be, and so is nothing to be near.
+    fn add_arrival(&mut self, Arriving { node, arrival, .. }: &'a Arriving<'a>) {
+        if arrival.is_assumed() {
+            self.count_repulsion(*node, &arrival.pod, arrival.count);
         }
     }
 

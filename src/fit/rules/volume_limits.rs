@@ -3,9 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::{Candidate, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, UNLIMITED, refuse};
+use super::{
+    Arriving, Candidate, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, UNLIMITED, refuse,
+};
 use crate::{
-    context::Objects,
+    context::{Cause, Objects},
     model::{
         ObjectKey, Text,
         storage::{CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim},
@@ -107,6 +109,20 @@ impl<'a> Rule<'a> for DriverLimit<'a> {
                 .claims
                 .entry(claim)
                 .or_default() += count;
+        }
+    }
+
+    fn add_arrival(&mut self, Arriving { node, arrival, .. }: &'a Arriving<'a>) {
+        if arrival.is_assumed() {
+            self.add_pod(*node, &arrival.pod, arrival.count);
+        }
+        if let Cause::Held(_, set) = &arrival.cause {
+            let each = set
+                .new_volumes
+                .iter()
+                .filter(|its| *its == self.driver)
+                .count();
+            self.assumed.entry(*node).or_default().new_volumes += arrival.count * each as i64;
         }
     }
 

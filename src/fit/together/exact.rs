@@ -70,11 +70,14 @@ impl Exact<'_, '_, '_> {
             _ => {}
         }
         let plan = self.joint.plan;
+        let interleaves = self.interleaves;
         let is_ready = |set: &&usize| {
             let mut attractors = plan.sets[**set].attractors.iter();
-            attractors.all(|attractor| !unfinished.contains(attractor))
+            // In turns, a set can begin beside an attractor that is not complete, as long as it cannot begin without one.
+            (interleaves && !plan.attracts(**set, **set))
+                || attractors.all(|attractor| !unfinished.contains(attractor))
         };
-        let choices = if self.interleaves { usize::MAX } else { 1 };
+        let choices = if interleaves { usize::MAX } else { 1 };
         let mut next_sets = unfinished.iter().filter(is_ready).take(choices);
         next_sets.any(|set| self.place_one_more(*set, visited, depth))
     }

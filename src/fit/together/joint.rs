@@ -222,6 +222,7 @@ impl<'p> Member<'p> {
         let mut scratch = Scratch::new(Setting {
             cluster: plan.cluster,
             candidate,
+            arrivals: plan.arrivals,
             all_sets: plan.candidates,
             scenario,
         });

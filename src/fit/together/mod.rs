@@ -8,6 +8,7 @@ mod domains;
 mod exact;
 mod greedy;
 mod joint;
+pub mod pinned;
 mod plan;
 mod reasons;
 
@@ -52,9 +53,9 @@ pub fn answer<'a>(plan: &Plan<'_, 'a>, considered: &[NodeId], question: &Questio
     let fits = now.placed == wanted;
 
     let with_preemption = if !fits && plan.could_preempt() {
-        count_if(plan, Assumption::Preempting).placed
+        count_if(plan, Assumption::Preempting)
     } else {
-        0
+        now
     };
     // Only a rule that counts other pods can be worse off for their going.
     let if_empty = if fits && !plan.counts_other_pods() {
@@ -71,12 +72,13 @@ pub fn answer<'a>(plan: &Plan<'_, 'a>, considered: &[NodeId], question: &Questio
             )));
 
     let caveats = joint.caveats();
-    let gave_up = now.gave_up.then(|| caveats.gave_up.unwrap_or(GAVE_UP));
+    let gave_up =
+        (now.gave_up || with_preemption.gave_up).then(|| caveats.gave_up.unwrap_or(GAVE_UP));
     let order_dependent =
         now.placed > 0 && (!fits || caveats.order_dependent || !bounds::fits_in_any_order(&joint));
     Answer {
         replicas: now.placed,
-        replicas_with_preemption: with_preemption.max(now.placed),
+        replicas_with_preemption: with_preemption.placed.max(now.placed),
         replicas_if_empty: if_empty.placed,
         replicas_wanted: wanted,
         order_dependent,

@@ -8,6 +8,7 @@ use crate::{
     fit::{
         admission::Candidate,
         answer::SetAnswer,
+        arrivals::Arriving,
         cluster::{Cluster, NodeId},
         facts::Facts,
         rules,
@@ -20,6 +21,7 @@ pub struct Plan<'p, 'a> {
     pub cluster: &'p Cluster<'a>,
     pub workload: &'p Workload,
     pub candidates: &'p [Candidate<'a>],
+    pub arrivals: &'p [Arriving<'a>],
     pub sets: Vec<PlannedSet>,
     /// Whether one set's spread constraint counts another's pods, so that they may have to be placed in turns.
     pub interleaves: bool,
@@ -44,6 +46,7 @@ impl<'p, 'a> Plan<'p, 'a> {
         cluster: &'p Cluster<'a>,
         workload: &'p Workload,
         candidates: &'p [Candidate<'a>],
+        arrivals: &'p [Arriving<'a>],
         considered: &[NodeId],
         facts: &mut Facts<'_, '_>,
     ) -> Self {
@@ -51,6 +54,7 @@ impl<'p, 'a> Plan<'p, 'a> {
             cluster,
             workload,
             candidates,
+            arrivals,
             sets: Vec::new(),
             interleaves: false,
             can_be_exact: true,
@@ -149,7 +153,7 @@ impl<'p, 'a> Plan<'p, 'a> {
         }
     }
 
-    fn attracts(&self, attractor: usize, set: usize) -> bool {
+    pub fn attracts(&self, attractor: usize, set: usize) -> bool {
         let pod = &self.candidates[attractor].pod;
         rules::attracts(self.cluster.snapshot, pod, &self.candidates[set])
     }

@@ -44,6 +44,10 @@ fn resources(resources: &Resources) -> Option<api::Resources> {
     Some(resources.into())
 }
 
+fn unless_zero(amounts: &Resources) -> Option<api::Resources> {
+    (*amounts != Resources::default()).then(|| amounts.into())
+}
+
 /// A device that is all in use shows as 0 free, where one that is not there does not show.
 fn free(free: &Resources, allocatable: &Resources) -> Option<api::Resources> {
     let mut shown = api::Resources::from(free);

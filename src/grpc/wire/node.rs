@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{free, request::enumerator, resources};
+use super::{free, request::enumerator, resources, unless_zero};
 use crate::{
     api::{self, unavailable_reason::Kind},
     context::{ClassifiedNode, NodeEntry},
@@ -76,6 +76,10 @@ fn basic(entry: &NodeEntry) -> api::Node {
         labels: pairs(&classification.tracked_labels),
         allocatable: resources(entry.allocatable()),
         free: free(&entry.free, entry.allocatable()),
+        incoming: entry
+            .incoming
+            .as_ref()
+            .and_then(|incoming| unless_zero(&incoming.total)),
         unreadable_pods: entry.usage.unreadable_pods as i32,
         ..Default::default()
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::{free, member, resources};
+use super::{free, member, resources, unless_zero};
 use crate::{
     api,
     context::{ClassifiedNode, Counts, Group, NodeEntry, Snapshot, Summary, Totals},
@@ -95,6 +95,7 @@ fn summary(summary: &Summary) -> api::ResourceSummary {
         requested: resources(&summary.requested),
         limits: resources(&summary.limits),
         releasing: resources(&summary.releasing),
+        incoming: unless_zero(&summary.incoming),
         free: free(&summary.free, &summary.allocatable),
     }
 }

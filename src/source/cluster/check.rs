@@ -64,10 +64,15 @@ impl Collection {
                 let params = ListParams::default()
                     .fields("metadata.name=nodeinfo-probe")
                     .limit(1);
-                Request::new(self.kind.path(Some("default"))).list(&params)?
+                Request::new(
+                    self.kind
+                        .path(Some(self.namespace.as_deref().unwrap_or("default"))),
+                )
+                .list(&params)?
             }
             Check::Sample { continue_token } => self.requests().list(&ListParams {
                 field_selector: self.field_selector(),
+                label_selector: self.label_selector(),
                 limit: Some(if self.kind == Kind::Node {
                     NODES_IN_SAMPLE
                 } else {

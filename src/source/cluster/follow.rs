@@ -1,6 +1,6 @@
 //! The loop that carries out a [`Follower`]'s actions, and tells it their outcomes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -19,15 +19,26 @@ use crate::{
     metrics::METRICS,
 };
 
+const WAIT_FOR_HOLDS: Duration = Duration::from_millis(500);
+
 /// The outcomes of one request. It is empty while none is under way.
 type Outcomes<'a> = LocalBoxStream<'a, Outcome>;
 
 /// `restores` tells the loops of all kinds that etcd went back in time.
-pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
+pub(super) async fn run(
+    collection: Collection,
+    restores: &watch::Sender<()>,
+    holds_listed: &watch::Sender<bool>,
+) {
     let kind = collection.kind;
     let mut conversion = collection.conversion.clone();
     if kind == Kind::Pod {
         conversion.wait_for(Option::is_some).await.ok();
+        // No hold is granted until pods have been confirmed after that list, and this lets their first confirmation do.
+        let mut is_listed = holds_listed.subscribe();
+        tokio::time::timeout(WAIT_FOR_HOLDS, is_listed.wait_for(|listed| *listed))
+            .await
+            .ok();
     }
     let mut restored = restores.subscribe();
     let mut reading: Outcomes<'_> = stream::empty().boxed_local();
@@ -44,6 +55,7 @@ pub(super) async fn run(collection: Collection, restores: &watch::Sender<()>) {
                     collection.feed.send(Change::Progress(kind, progress)).await;
                 }
                 Action::CountList => {
+                    holds_listed.send_modify(|listed| *listed |= kind == Kind::Lease);
                     METRICS.lists.with_label_values(&[kind.plural()]).inc();
                     tracing::info!("listed {}", kind.plural());
                 }

@@ -16,6 +16,7 @@ use crate::{
     apiserver::{ApiError, Objects, within},
     context::Change,
     k8s::ListMeta,
+    kinds::Kind,
 };
 
 const PAGE_SIZE: u32 = 500;
@@ -43,6 +44,11 @@ impl Collection {
         };
         let page = self.stage(reply).await.map_err(Fault::ListCutShort)?;
         if page.continue_token.is_none() {
+            if self.kind == Kind::Lease {
+                self.feed
+                    .send(Change::HoldsListedAt(Instant::now().into_std()))
+                    .await;
+            }
             self.feed
                 .send(Change::ListFinished {
                     kind: self.kind,
@@ -56,6 +62,7 @@ impl Collection {
     fn list_request(&self, from: ListFrom) -> Result<http::Request<Vec<u8>>, ApiError> {
         let params = ListParams {
             field_selector: self.field_selector(),
+            label_selector: self.label_selector(),
             ..ListParams::default()
         };
         let at_least = |params: ListParams, version: u64| {

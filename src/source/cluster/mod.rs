@@ -17,33 +17,52 @@ use kube::core::Request;
 use super::Feed;
 use crate::{
     apiserver::{Api, ApiError, Cluster, Objects},
+    context::{Change, Progress},
     k8s::{Conversion, Encoding},
-    kinds::{self, Decoded, Kind, Scope},
+    kinds::{self, Decoded, Kind, Scope, UNFINISHED_PODS},
+    model::hold::HOLD_LABEL,
 };
 
-pub(super) async fn run(cluster: Cluster, managed_label: Option<String>, feed: Feed) {
+pub(super) async fn run(
+    cluster: Cluster,
+    hold_namespace: Option<String>,
+    managed_label: Option<String>,
+    feed: Feed,
+) {
+    let follows_holds = hold_namespace.is_some();
+    if !follows_holds {
+        feed.send(Change::Progress(Kind::Lease, Progress::NotInstalled))
+            .await;
+    }
+    let kinds = Kind::ALL
+        .into_iter()
+        .filter(|kind| follows_holds || *kind != Kind::Lease);
+    let holds_listed = tokio::sync::watch::Sender::new(!follows_holds);
     let restores = tokio::sync::watch::Sender::new(());
     let conversion = tokio::sync::watch::Sender::new(None);
     let follow = |kind| {
         let collection = Collection {
             kind,
+            namespace: hold_namespace.clone().filter(|_| kind == Kind::Lease),
             reads: Api::new(cluster.clone()),
             checks: Api::new(cluster.clone()),
             conversion: conversion.subscribe(),
             nameless: Default::default(),
             feed: feed.clone(),
         };
-        follow::run(collection, &restores)
+        follow::run(collection, &restores, &holds_listed)
     };
     tokio::join!(
         release::track(Api::new(cluster.clone()), managed_label, &conversion, &feed),
-        join_all(Kind::ALL.map(follow)),
+        join_all(kinds.map(follow)),
     );
 }
 
 /// All objects of one kind on the API server.
 struct Collection {
     kind: Kind,
+    /// Set if it is followed in one namespace alone.
+    namespace: Option<String>,
     reads: Api,
     checks: Api,
     /// `None` until the Kubernetes release is known.
@@ -55,12 +74,16 @@ struct Collection {
 
 impl Collection {
     fn requests(&self) -> Request {
-        Request::new(self.kind.path(None))
+        Request::new(self.kind.path(self.namespace.as_deref()))
     }
 
-    /// Finished pods hold nothing, so the API server need not send them. One that finishes arrives as a delete.
+    fn label_selector(&self) -> Option<String> {
+        (self.kind == Kind::Lease).then(|| HOLD_LABEL.into())
+    }
+
+    /// A pod that finishes arrives as a delete.
     fn field_selector(&self) -> Option<String> {
-        (self.kind == Kind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".into())
+        (self.kind == Kind::Pod).then(|| UNFINISHED_PODS.into())
     }
 
     fn conversion(&self) -> Conversion {
@@ -90,6 +113,7 @@ impl Collection {
             && let Some((user, _)) = rest.split_once(" cannot ")
         {
             let scope = match self.kind.declaration().scope {
+                Scope::Namespaced if self.namespace.is_some() => " in --hold-namespace",
                 Scope::Namespaced => " in all namespaces",
                 Scope::Cluster => "",
             };

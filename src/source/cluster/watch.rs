@@ -62,6 +62,7 @@ impl<'a> Watch<'a> {
     ) -> Result<Self, ApiError> {
         let params = WatchParams {
             field_selector: collection.field_selector(),
+            label_selector: collection.label_selector(),
             ..WatchParams::default()
         };
         let request = collection

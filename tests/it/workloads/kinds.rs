@@ -124,6 +124,10 @@ async fn what_is_only_partly_known_never_gets_a_plain_yes() {
     for (manifest, words) in [
         (format!("{{apiVersion: a.io/v1, kind: Flock, spec: {{resources: {{}}, member: {POD}}}}}"), "is a guess"),
         (format!("{{apiVersion: a.io/v1, kind: Job, spec: {{template: {POD}}}}}"), "is a guess"),
+        ("{kind: Deployment, spec: {template: {metadata: {labels: {kueue.x-k8s.io/queue-name: q}}, spec: {containers: [{}]}}}}".into(), "quotas and flavors"),
+        ("{kind: SparkApplication, spec: {driver: {cores: 99}, sparkConf: {spark.kubernetes.driver.request.cores: '1'}}}".into(), "may be smaller"),
+        ("{kind: SparkApplication, spec: {sparkConf: {spark.kubernetes.executor.label.app: x}}}".into(), "label.app"),
+        (format!("{{apiVersion: a.io/v1, kind: Flock, spec: {{replicas: auto, member: {POD}}}}}"), "is a guess"),
         (format!("{{workerTemplate: {POD}, size: 4}}"), "is a guess"),
         (format!("{}\n---\n{{apiVersion: a.io/v1, kind: Model}}", job("{}")), "may run pods"),
         (format!("{{kind: Job, spec: {{shards: 4, template: {POD}}}}}"), "spec.shards: unknown field"),
@@ -202,4 +206,35 @@ async fn a_manifest_that_multiplies_itself_is_refused() {
         .await
         .unwrap();
     assert_eq!(reply.unchecked[100..], ["and 50 more"]);
+}
+
+#[tokio::test]
+async fn a_train_job_uses_its_own_runtime_and_that_runs_nothing_more() {
+    let runtime = |namespace: &str, cpus: &str| {
+        let pod = json!({ "spec": { "containers": [{ "name": "node", "resources": cpu(cpus) }] } });
+        let job = json!({ "template": labelled(json!({ "trainer.kubeflow.org/trainjob-ancestor-step": "trainer" })) });
+        let jobs = job_set([merged(replicated_job("node", 1, 1, pod), job)]);
+        let spec = json!({ "spec": { "template": { "spec": jobs["spec"] } } });
+        object(
+            "trainer.kubeflow.org/v1alpha1",
+            "TrainingRuntime",
+            &format!("{namespace}/torch"),
+            spec,
+        )
+    };
+    let spec = json!({ "runtimeRef": { "name": "torch", "kind": "TrainingRuntime" }, "trainer": { "numNodes": 2 } });
+    let components =
+        json!({ "spec": { "components": [{ "template": { "kind": "TrainJob", "spec": spec } }] } });
+    let wrapper = object(
+        "workload.codeflare.dev/v1beta2",
+        "AppWrapper",
+        "prod/job",
+        components,
+    );
+    let manifest = json!({ "items": [runtime("dev", "1"), runtime("prod", "5"), wrapper] });
+    let reply = roomy_server().await.fit(&manifest, &[]).await;
+    assert_eq!(
+        (reply.replicas_wanted, reply.requests.unwrap().cpu_millis),
+        (2, 5000)
+    );
 }

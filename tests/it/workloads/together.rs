@@ -266,3 +266,19 @@ async fn pods_need_pinning_only_where_room_is_short() {
     let reply = Server::of(&racks([2]), "").await.fit(&job, &[]).await;
     assert!(reply.verdict() == Verdict::Fits && reply.order_dependent);
 }
+
+#[tokio::test]
+async fn a_search_by_preemption_that_gives_up_is_no_refusal_either() {
+    let low = |node: &Value| {
+        let name = node["metadata"]["name"].as_str().unwrap();
+        pod(name, name, cpu("8"), json!({ "spec": { "priority": -1 } }))
+    };
+    let nodes = racks([70]);
+    let objects = [nodes.iter().map(low).collect(), nodes].concat();
+    // They fit only as one and two on each node.
+    let job = job_set([
+        replicated_job("a", 1, 70, template(cpu("3200m"))),
+        replicated_job("b", 1, 140, template(cpu("2400m"))),
+    ]);
+    assert_eq!(outcome_on(&objects, &job).await.0, Verdict::Uncertain);
+}

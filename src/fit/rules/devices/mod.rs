@@ -18,7 +18,8 @@ use self::{
     offers::Wish,
 };
 use super::{
-    Candidate, Caveats, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, refuse,
+    Arriving, Candidate, Caveats, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie,
+    UNLIMITED, refuse,
 };
 use crate::{
     context::Pool,
@@ -111,7 +112,7 @@ impl<'a> DynamicResources<'a> {
             match stop {
                 Stop::Unknown(cause) => caveats.unknown = Some(cause),
                 Stop::GaveUp(cause) => caveats.gave_up = Some(cause),
-                Stop::Error(cause) if done.is_empty() && self.assumed.is_empty() => {
+                Stop::Error(cause) if done.is_empty() && self.assumed_count == 0 => {
                     caveats.error = Some(Obstacle::DeviceClaim(cause))
                 }
                 // Copies bind until some node gets this far, and that stops them everywhere.
@@ -212,6 +213,18 @@ impl<'a> DynamicResources<'a> {
             .find(|assumed| ptr::eq(assumed.needs, needs))
     }
 
+    fn add_foreign(&mut self, needs: &'a DeviceNeeds<'a>, node: NodeId, count: i64) {
+        if needs.claims.is_empty() {
+            return;
+        }
+        self.add(needs, node, count);
+        let others = self.others.entry(node).or_default();
+        match others.iter_mut().find(|(known, _)| ptr::eq(*known, needs)) {
+            Some((_, total)) => *total += count,
+            None => others.push((needs, count)),
+        }
+    }
+
     /// Pods leave in the reverse of the order in which they came.
     fn add(&mut self, needs: &'a DeviceNeeds<'a>, node: NodeId, count: i64) {
         if count > 0 {
@@ -243,18 +256,24 @@ impl<'a> DynamicResources<'a> {
 
     /// Whether the node can use what the first copy got for the shared claims.
     fn follows_first(&self, node: NodeId) -> bool {
-        self.first_of(self.needs).is_none_or(|first| {
-            let shared = first
-                .picks
-                .iter()
-                .filter(|pick| pick.claim.role == Role::Shared);
-            shared.map(|pick| pick.offer.device.device()).all(|device| {
-                device
-                    .reach
-                    .includes(self.setting.cluster.entry(node).node())
-                    && (!device.binds_to_node || node == first.node)
+        let has_shared_claim = self
+            .needs
+            .claims
+            .iter()
+            .any(|claim| claim.role == Role::Shared);
+        !has_shared_claim
+            || self.first_of(self.needs).is_none_or(|first| {
+                let shared = first
+                    .picks
+                    .iter()
+                    .filter(|pick| pick.claim.role == Role::Shared);
+                shared.map(|pick| pick.offer.device.device()).all(|device| {
+                    device
+                        .reach
+                        .includes(self.setting.cluster.entry(node).node())
+                        && (!device.binds_to_node || node == first.node)
+                })
             })
-        })
     }
 
     fn copies_left(&self) -> Option<i64> {
@@ -298,14 +317,15 @@ impl<'a> Rule<'a> for DynamicResources<'a> {
         if pairs.any(|((_, theirs), (_, own))| ptr::eq(*theirs, *own)) {
             self.assumed_count += count;
         }
-        if needs.claims.is_empty() {
-            return;
-        }
-        self.add(needs, node, count);
-        let others = self.others.entry(node).or_default();
-        match others.iter_mut().find(|(known, _)| ptr::eq(*known, needs)) {
-            Some((_, total)) => *total += count,
-            None => others.push((needs, count)),
+        self.add_foreign(needs, node, count);
+    }
+
+    fn add_arrival(&mut self, arriving: &'a Arriving<'a>) {
+        if let Some(needs) = &arriving.devices {
+            // What kube-scheduler makes of another pod's claims says nothing about the candidate's.
+            let caveats = self.caveats.take();
+            self.add_foreign(needs, arriving.node, arriving.arrival.count);
+            self.caveats.replace(caveats);
         }
     }
 

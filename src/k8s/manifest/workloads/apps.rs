@@ -20,6 +20,7 @@ pub fn pod(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
 
 pub fn replica_set(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
     let spec = reader.open(object, "spec", REPLICA_SET)?;
+    kueue::note_queue(reader, &spec.get("template"));
     let template = Template::new(&spec.get("template"))?;
     let count = spec.get("replicas").count_or(1)?;
     reader.add(&object.title()?, count, template)?;
@@ -29,6 +30,7 @@ pub fn replica_set(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
 /// Kueue admits each of its pods alone, so a required topology ties nothing.
 pub fn deployment(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
     let spec = reader.open(object, "spec", DEPLOYMENT)?;
+    kueue::note_queue(reader, &spec.get("template"));
     let mut template = Template::new(&spec.get("template"))?;
     template.new_labels.push("pod-template-hash");
     let count = spec.get("replicas").count_or(1)?;
@@ -52,6 +54,7 @@ pub fn stateful_set(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
 
 pub fn daemon_set(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
     let spec = reader.open(object, "spec", DAEMON_SET)?;
+    kueue::note_queue(reader, &spec.get("template"));
     let mut template = Template::new(&spec.get("template"))?;
     template.new_labels.push(REVISION_LABEL);
     template.unknown_labels.push("pod-template-generation");

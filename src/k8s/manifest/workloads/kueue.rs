@@ -15,6 +15,7 @@ const SLICE_TOPOLOGIES: [&str; 2] = [
     "kueue.x-k8s.io/podset-slice-required-topology",
     "kueue.x-k8s.io/podset-slice-required-topology-constraints",
 ];
+const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 const QUEUE_NOTE: &str = "Kueue's quotas and flavors";
 const SLICE_NOTE: &str = "the domain of each slice of the pods";
@@ -48,10 +49,16 @@ pub fn workload(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
 }
 
 pub fn note_queue(reader: &mut Reader<'_>, object: &Field<'_>) {
-    reader.note_field(&object.label("kueue.x-k8s.io/queue-name"), QUEUE_NOTE);
+    note_queue_in(reader, &object.get("metadata").get("labels"));
 }
 
-pub fn note_slices(reader: &mut Reader<'_>, pod: &Field<'_>) {
+pub fn note_queue_in(reader: &mut Reader<'_>, labels: &Field<'_>) {
+    reader.note_field(&labels.get(QUEUE_LABEL), QUEUE_NOTE);
+}
+
+/// Names what a pod template asks of Kueue that is not checked.
+pub fn note_template(reader: &mut Reader<'_>, pod: &Field<'_>) {
+    note_queue(reader, pod);
     for key in SLICE_TOPOLOGIES {
         reader.note_field(&pod.annotation(key), SLICE_NOTE);
     }
@@ -63,7 +70,7 @@ pub fn requires_topology(pod: &Field<'_>) -> bool {
 
 /// Keeps a set within the domain that its template asks for. `scope` tells apart what Kueue admits separately.
 pub fn tie(reader: &mut Reader<'_>, set: usize, pod: &Field<'_>, scope: &str) -> Outcome {
-    note_slices(reader, pod);
+    note_template(reader, pod);
     tie_by(reader, set, &pod.get("metadata").get("annotations"), scope)
 }
 
@@ -88,7 +95,12 @@ pub fn tie_pod(reader: &mut Reader<'_>, set: usize, pod: &Field<'_>) -> Outcome 
     if group.is_empty() {
         return tie(reader, set, pod, &pod.path);
     }
-    let is_member = |other: &&Field<'_>| kind(other) == Some("Pod") && pod_group(other) == group;
+    let namespace = &pod.value["metadata"]["namespace"];
+    let is_member = |other: &&Field<'_>| {
+        kind(other) == Some("Pod")
+            && pod_group(other) == group
+            && other.value["metadata"]["namespace"] == *namespace
+    };
     let shown = reader.objects.iter().filter(is_member).count() as i64;
     let total = pod
         .annotation("kueue.x-k8s.io/pod-group-total-count")
@@ -99,7 +111,7 @@ pub fn tie_pod(reader: &mut Reader<'_>, set: usize, pod: &Field<'_>) -> Outcome 
             quoted(group)
         ));
     }
-    note_slices(reader, pod);
+    note_template(reader, pod);
     if let Some(key) = pod.annotation(REQUIRED_TOPOLOGY).node_label()? {
         // Kueue makes one set of the members that ask for the same.
         let containers = pod.value["spec"]["containers"]
@@ -112,7 +124,7 @@ pub fn tie_pod(reader: &mut Reader<'_>, set: usize, pod: &Field<'_>) -> Outcome 
                 .map(|container| sorted(&container["resources"]["requests"]))
                 .join(" ");
         }
-        reader.tie(set, key, format_args!("pods {group} {role}"));
+        reader.tie(set, key, format_args!("pods {namespace} {group} {role}"));
     }
     Ok(())
 }

@@ -36,7 +36,7 @@ pub fn read(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
         exclusive_key.is_some() || roles.iter().any(|role| kueue::requires_topology(&role.pod));
     if !is_tied || replicas == 0 {
         for mut role in roles {
-            kueue::note_slices(reader, &role.pod);
+            kueue::note_template(reader, &role.pod);
             role.template.varying_labels.push(GROUP_KEY);
             reader.add(
                 role.name,

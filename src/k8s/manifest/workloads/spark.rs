@@ -25,13 +25,15 @@ const DYNAMIC_ALLOCATION: &str = "enabled initialExecutors minExecutors maxExecu
 const SCHEDULED: &str = "schedule timeZone template suspend concurrencyPolicy successfulRunHistoryLimit \
     failedRunHistoryLimit";
 /// A key of `sparkConf` that has one of these in it may change the pods' size, number or place.
-const DECISIVE_SETTINGS: [&str; 10] = [
+const DECISIVE_SETTINGS: [&str; 12] = [
     "cores",
     "emory",
     ".resource.",
     ".instances",
     ".dynamicAllocation.",
     ".node.selector.",
+    ".label.",
+    ".annotation.kueue.",
     ".scheduler.name",
     ".podTemplateFile",
     ".volumes.persistentVolumeClaim.",
@@ -54,6 +56,8 @@ fn read(reader: &mut Reader<'_>, object: &Field<'_>, spec: &Field<'_>) -> Outcom
     let settings = spec.get("sparkConf");
     for key in settings.keys() {
         if DECISIVE_SETTINGS.iter().any(|part| key.contains(part)) {
+            reader.workload.may_be_smaller |=
+                key.contains("cores") || key.contains("emory") || key.contains(".instances");
             reader.note(format!(
                 "{}: a setting that may change the pods",
                 settings.get(key).path
@@ -64,6 +68,7 @@ fn read(reader: &mut Reader<'_>, object: &Field<'_>, spec: &Field<'_>) -> Outcom
     for (name, own_fields, count) in [("driver", DRIVER, 1), ("executor", EXECUTOR, executors)] {
         let role = spec.get(name);
         reader.expect_fields(&role, &format!("{ROLE} {own_fields}"))?;
+        kueue::note_queue_in(reader, &role.get("labels"));
         if let Some(set) = reader.add(name, count, role_template(spec, &role, name)?)? {
             kueue::tie(reader, set, &role.get("template"), &object.path)?;
             kueue::tie_by(reader, set, &role.get("annotations"), &object.path)?;

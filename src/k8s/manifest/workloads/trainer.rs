@@ -1,8 +1,10 @@
 //! Kubeflow Trainer: a TrainJob sizes the JobSet of the runtime that it names.
 
+use std::cell::Cell;
+
 use serde_json::Value;
 
-use super::{Field, FieldError, Outcome, Reader, jobs::Job, jobset::JobSet, kind};
+use super::{Field, FieldError, Outcome, Reader, jobs::Job, jobset::JobSet, kind, kueue};
 use crate::{k8s::manifest::template::merge_resources, printable::quoted};
 
 const TRAIN_JOB: &str = "runtimeRef initializer trainer suspend managedBy labels annotations podSpecOverrides \
@@ -22,14 +24,22 @@ pub fn job(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
         );
     }
     let reference = reader.open(&spec, "runtimeRef", "name apiGroup kind")?;
-    let runtime = find_runtime(reader.objects, &reference)?;
+    let runtime = find_runtime(reader, &reference)?;
+    kueue::note_queue_in(reader, &spec.get("labels"));
     read(reader, object, runtime, &spec)
 }
 
 /// Beside a TrainJob, a runtime is only there to be named.
 pub fn runtime(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
-    let mut objects = reader.objects.iter();
-    if objects.any(|other| kind(other) == Some("TrainJob")) {
+    let is_job = |object: &Value| object["kind"] == "TrainJob";
+    let has_job = |object: &Field<'_>| {
+        let mut wrapped = object.value["spec"]["components"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        is_job(object.value) || wrapped.any(|component| is_job(&component["template"]))
+    };
+    if reader.objects.iter().any(has_job) {
         return Ok(());
     }
     let no_job = Field {
@@ -40,7 +50,7 @@ pub fn runtime(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
 }
 
 fn find_runtime<'a>(
-    objects: &'a [Field<'a>],
+    reader: &Reader<'a>,
     reference: &Field<'_>,
 ) -> Result<&'a Field<'a>, FieldError> {
     let name = reference.get("name").name()?;
@@ -51,8 +61,21 @@ fn find_runtime<'a>(
         &stated
     };
     let is_it = |object: &&Field<'_>| {
-        kind(object) == Some(wanted) && object.value["metadata"]["name"] == name
+        let metadata = &object.value["metadata"];
+        let namespaces = metadata["namespace"]
+            .as_str()
+            .zip(reader.namespace.as_deref());
+        let is_in_reach =
+            wanted != "TrainingRuntime" || namespaces.is_none_or(|(its, own)| its == own);
+        kind(object) == Some(wanted) && metadata["name"] == name && is_in_reach
     };
+    let objects = reader.objects;
+    if objects.iter().filter(is_it).count() > 1 {
+        return Err(reference.error(format_args!(
+            "the manifest has more than one {wanted} {}",
+            quoted(&name)
+        )));
+    }
     objects.iter().find(is_it).ok_or_else(|| {
         reference.error(format_args!(
             "the pods are those of the {wanted} {}; add that object to the manifest",
@@ -84,17 +107,29 @@ fn read(
         ],
     };
     let trainer = job_spec.get("trainer");
+    let is_applied = Cell::new(false);
     job_set.read(reader, |replicated, job| {
-        size(job, replicated, &policy, &trainer)
-    })
+        is_applied.set(size(job, replicated, &policy, &trainer)? || is_applied.get());
+        Ok(())
+    })?;
+    if !is_applied.get() {
+        for key in ["numNodes", "resourcesPerNode"] {
+            reader.note_field(
+                &trainer.get(key),
+                "the runtime has no trainer with a container named node",
+            );
+        }
+    }
+    Ok(())
 }
 
+/// Says whether the job has the container that a TrainJob sizes.
 fn size(
     job: &mut Job<'_>,
     replicated: &Field<'_>,
     policy: &Field<'_>,
     trainer: &Field<'_>,
-) -> Outcome {
+) -> Result<bool, FieldError> {
     let is_trainer = replicated.get("template").label(STEP_LABEL).value == "trainer";
     let is_mpi = !policy.value["mpi"].is_null();
     let is_mpi_workers = is_mpi && replicated.value["name"] == NODE;
@@ -112,6 +147,7 @@ fn size(
         && let Some(container) = job.template.container(Some(NODE))
     {
         merge_resources(container, &trainer.get("resourcesPerNode"))?;
+        return Ok(true);
     }
-    Ok(())
+    Ok(false)
 }

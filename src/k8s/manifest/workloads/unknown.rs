@@ -36,8 +36,11 @@ pub fn read(reader: &mut Reader<'_>, object: &Field<'_>) -> Outcome {
     if !has_kind && has_containers(&object.value["spec"]) && object.keys().all(is_of_pod) {
         return apps::pod(reader, object);
     }
-    // A CustomResourceDefinition has `containers` in its schema.
-    if kind(object) == Some("CustomResourceDefinition") {
+    // These have `containers` and run nothing.
+    if matches!(
+        kind(object),
+        Some("CustomResourceDefinition" | "PodTemplate")
+    ) {
         return Ok(());
     }
     let found = search(reader, object, &mut Vec::new())?;
@@ -98,12 +101,16 @@ fn add(reader: &mut Reader<'_>, spec: &Field<'_>, parents: &[Field<'_>]) -> Outc
         template.add_labels(&holder.get("metadata").get("labels"))?;
     }
     // What looks misplaced may be a proper field of a kind that we do not know.
-    if parents.first().is_some_and(|object| kind(object).is_none()) {
+    let is_fragment = parents.first().is_some_and(|object| kind(object).is_none());
+    if is_fragment {
         parents.iter().try_for_each(spelling::check_fragment)?;
     }
     // Workloads nest, as Jobs do in a JobSet, so their counts multiply.
     let mut counts = parents.iter().map(at_once);
-    let count = counts.fold_ok(1, i64::saturating_mul)?;
+    let count = match counts.fold_ok(1, i64::saturating_mul) {
+        Err(error) if is_fragment => return Err(error),
+        count => count.unwrap_or(1),
+    };
     let name = reader.owner.clone();
     reader.add(&name, count, template).map(drop)
 }

@@ -102,6 +102,7 @@ impl Simulation {
         let epoch = Moment::now();
         let (follower, actions) = Follower::start(Kind::Pod, epoch.instant, server.rng.get_seed());
         let (mut writer, context) = Writer::new(Rules::default(), Origin::Cluster);
+        writer.apply([Change::Progress(Kind::Lease, Progress::NotInstalled)]);
         // Nodes play no part, so they are confirmed for ever.
         let far_off = Moment {
             instant: epoch.instant + Duration::from_secs(1 << 20),
