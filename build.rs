@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(&server_out)?;
     let mut server = tonic_prost_build::configure()
         .build_client(false)
+        .use_arc_self(true)
         .out_dir(server_out)
         .codec_path("crate::grpc::codec::Codec")
         .extern_path(".nodeinfo.v1", "crate::api");

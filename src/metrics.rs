@@ -19,6 +19,9 @@ pub struct Metrics {
     pub source_failures: IntCounterVec,
     pub rpcs: IntCounterVec,
     pub rpc_seconds: HistogramVec,
+    pub cut_short: IntCounterVec,
+    pub caller_bytes: IntGauge,
+    pub evicted_connections: IntCounter,
     pub connections: IntGauge,
     pub streams: IntGauge,
     pub slow_streams: IntCounter,
@@ -69,6 +72,22 @@ impl Metrics {
                 &["method", "code"],
             )?,
             rpc_seconds: register(&registry, HistogramVec::new(latency, &["method"])?)?,
+            cut_short: counters(
+                "nodeinfo_calls_cut_short_total",
+                "Calls that were refused, were cancelled or timed out.",
+                &["cause"],
+            )?,
+            caller_bytes: gauge(
+                "nodeinfo_caller_bytes",
+                "Memory that is held for callers, out of one budget.",
+            )?,
+            evicted_connections: register(
+                &registry,
+                IntCounter::new(
+                    "nodeinfo_evicted_connections_total",
+                    "Connections closed to give others their memory.",
+                )?,
+            )?,
             connections: gauge("nodeinfo_connections", "Open gRPC connections.")?,
             streams: gauge("nodeinfo_streams", "Open watch streams.")?,
             slow_streams: register(&registry, slow_streams)?,
@@ -95,6 +114,9 @@ impl Metrics {
             for counter in [&metrics.lists, &metrics.events, &metrics.source_failures] {
                 counter.with_label_values(&[kind]);
             }
+        }
+        for cause in ["refused", "cancelled", "timed_out"] {
+            metrics.cut_short.with_label_values(&[cause]);
         }
         for outcome in ["granted", "no_room"] {
             metrics.hold_requests.with_label_values(&[outcome]);

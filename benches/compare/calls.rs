@@ -3,7 +3,7 @@
 use nodeinfo::api::{self, NodeView, check_fit_request::Candidate};
 use prost::Message;
 
-use crate::load::Call;
+use crate::support::load::Call;
 
 /// The size of the stored reply that calls which scan every node are compared with.
 pub const SCAN_BYTES: usize = 1_300_000;

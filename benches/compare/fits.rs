@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Plan,
-    load::{Call, Peer},
     report::{Figure, Report, Target, median},
     rich::GPU_DRIVER,
     serving::ROUNDS,
+    support::load::{Call, Peer},
     support::{
         control_plane::ControlPlane,
         objects::{RESOURCE_API, asking_for, merged, object, path},

@@ -13,9 +13,9 @@ use tokio::{
 
 use crate::{
     baseline,
-    load::{Call, Peer},
     reference::node_name,
     report::{Figure, Report, Target, median},
+    support::load::{Call, Peer},
     support::{control_plane::ControlPlane, objects::tainted, server::Server},
 };
 

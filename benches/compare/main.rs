@@ -5,8 +5,8 @@ mod calls;
 mod commands;
 mod fits;
 mod holds;
+mod hostile;
 mod latency;
-mod load;
 mod real;
 mod reference;
 mod report;
@@ -43,6 +43,8 @@ enum Part {
     Cluster,
     /// Every RPC, quiet and under churn
     Serving,
+    /// An executor beside clients that do their worst
+    Hostile,
     /// Every reading command
     Commands,
     /// Ten times the size, a million changes, and 10,000 subscribers
@@ -95,6 +97,7 @@ async fn measure(args: Args) {
         match part {
             Part::Cluster => real::measure(plan, &mut report).await,
             Part::Serving => serving::measure(plan, &mut report).await,
+            Part::Hostile => hostile::measure(plan, &mut report).await,
             Part::Commands => commands::measure_reading(plan, &mut report).await,
             Part::Scale => scale::measure(plan, &mut report).await,
         }

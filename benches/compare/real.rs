@@ -10,10 +10,10 @@ use crate::{
     baseline::{self, Helper},
     calls::{self, Class},
     commands, fits, holds, latency,
-    load::Peer,
     reference::{self, TOLERATED, Truth},
     report::{Figure, Report, Target, median},
     serving::{self, Baselines},
+    support::load::Peer,
     support::{
         control_plane::ControlPlane,
         process::{Process, run, tool},

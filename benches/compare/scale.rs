@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 
 use crate::{
     Plan,
-    load::{Call, Peer},
     real::Cost,
     report::{Figure, Report, Target, median},
     serving::Baselines,
+    support::load::{Call, Peer},
     support::{SECOND, server::Server},
 };
 

@@ -9,8 +9,8 @@ use crate::{
     Plan,
     baseline::Helper,
     calls::{self, Class, SCAN_BYTES, Timed},
-    load::{Call, Peer},
     report::{Figure, Report, Target, median},
+    support::load::{Call, Peer},
     support::{
         certs::Authority,
         process::{Process, free_port},

@@ -25,12 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot decode some objects, and offers no room on their nodes."
-      - alert: NodeinfoStreamsNearLimit
-        expr: nodeinfo_streams > 16000
+      - alert: NodeinfoCallersNearLimit
+        expr: nodeinfo_caller_bytes > 100 * 2^20
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is close to its limit of 20,000 streams. Add replicas."
+          summary: "{{ $labels.instance }} is close to its memory budget for callers. Find the greedy one in its log, or add replicas."
       - alert: NodeinfoTlsReloadFailed
         expr: nodeinfo_tls_reload_failed == 1
         for: 2m

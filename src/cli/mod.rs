@@ -5,6 +5,7 @@ mod config;
 mod data;
 mod error;
 mod filter;
+mod logging;
 mod render;
 mod serve;
 mod target;

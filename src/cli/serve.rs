@@ -1,7 +1,6 @@
 //! `nodeinfo serve`.
 
 use std::{
-    io::{self, IsTerminal},
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
 };
@@ -9,9 +8,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, ValueEnum, builder::BoolishValueParser};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use super::data::{Choice, RuleArgs, SourceArgs};
+use super::{
+    EXIT_ERROR,
+    data::{Choice, RuleArgs, SourceArgs},
+    logging::{Log, LogFormat},
+};
 use crate::server::{self, Exposure, TlsFiles};
 
 #[derive(clap::Args)]
@@ -87,12 +89,6 @@ enum Auth {
     Mtls,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 fn address(text: &str) -> Result<SocketAddr> {
     let found = text.to_socket_addrs().ok().and_then(|found| found.min());
     found.context("expected HOST:PORT, such as 127.0.0.1:50051 or 0.0.0.0:50051")
@@ -110,8 +106,13 @@ impl Args {
             .source
             .source(choice, self.source.context.first())
             .await?;
-        start_logging(self.log_format, self.log_level);
-        server::run(self.rules.data(source), exposure).await
+        let log = Log::start(self.log_format, self.log_level);
+        let outcome = server::run(self.rules.data(source), exposure).await;
+        if !log.finish() && outcome.is_err() {
+            // Printing the error would wait for ever.
+            std::process::exit(EXIT_ERROR.into());
+        }
+        outcome
     }
 }
 
@@ -155,23 +156,4 @@ impl AccessArgs {
             allow_writes,
         })
     }
-}
-
-fn start_logging(format: LogFormat, level: Level) {
-    // At lower levels libraries may log headers and bodies. kube repeats each failure that we report ourselves.
-    let targets = Targets::new()
-        .with_default(level.min(Level::WARN))
-        .with_target("nodeinfo", level);
-    let targets = targets.with_target("kube_client::client::builder", None);
-    let layer = fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let layer = match format {
-        LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry()
-        .with(layer.with_filter(targets))
-        .init();
 }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
+use super::Abandoned;
 use crate::{
     context::{NodeEntry, Snapshot},
     model::{Pod, Text},
@@ -17,14 +18,16 @@ pub struct Cluster<'a> {
     entries: Vec<&'a NodeEntry>,
     /// A seed that varies the choice among nodes that are about as good, so that callers at one moment choose apart.
     pub shuffle: Option<u64>,
+    pub abandoned: Abandoned,
     /// Most fits look up no pod, and so never need this.
     ids_by_name: OnceCell<HashMap<Text, NodeId>>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(snapshot: &'a Snapshot, shuffle: Option<u64>) -> Self {
+    pub fn new(snapshot: &'a Snapshot, abandoned: Abandoned, shuffle: Option<u64>) -> Self {
         Self {
             shuffle,
+            abandoned,
             snapshot,
             entries: snapshot.nodes.values().map(|entry| &**entry).collect(),
             ids_by_name: OnceCell::new(),

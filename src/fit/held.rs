@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::{
-    Admitted, Answer, Question,
+    Abandoned, Admitted, Answer, Question,
     admission::{Candidate, Role},
     answer::SetAnswer,
     cluster::Cluster,
@@ -29,7 +29,7 @@ pub fn plan_hold<'a>(
     question: &Question,
     shuffle: Option<u64>,
 ) -> Result<(Answer<'a>, Option<Vec<HeldSet>>), FieldError> {
-    let cluster = Cluster::new(snapshot, shuffle);
+    let cluster = Cluster::new(snapshot, question.abandoned.clone(), shuffle);
     let (answer, candidates) = super::check_on(&cluster, freshness, question)?;
     let has_room = !candidates.is_empty() && !answer.sets.iter().any(SetAnswer::is_short);
     let parts = itertools::izip!(&question.workload.sets, &candidates, &answer.sets);
@@ -50,7 +50,8 @@ pub fn check_held<'a>(
     question: &Question,
     held: &[Arc<HeldSet>],
 ) -> Result<Option<Answer<'a>>, FieldError> {
-    let cluster = Cluster::new(snapshot, None);
+    // It is never cut short, since finding no room would withdraw the hold.
+    let cluster = Cluster::new(snapshot, Abandoned::default(), None);
     let mut facts = Facts::new(snapshot, freshness, question);
     let Admitted {
         mut candidates,

@@ -23,6 +23,11 @@ mod search;
 mod ties;
 mod together;
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
 use itertools::Itertools;
 
 use self::{
@@ -55,6 +60,21 @@ pub struct Question {
     pub filter: Filter,
     pub topology_key: Option<Text>,
     pub max_nodes: usize,
+    pub abandoned: Abandoned,
+}
+
+/// Set when nobody waits for the answer any more. A fit then finds no room anywhere, which is quick.
+#[derive(Clone, Default)]
+pub struct Abandoned(Arc<AtomicBool>);
+
+impl Abandoned {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 impl Question {
@@ -69,7 +89,11 @@ pub fn check<'a>(
     freshness: &Freshness,
     question: &Question,
 ) -> Result<Answer<'a>, FieldError> {
-    let (answer, _) = check_on(&Cluster::new(snapshot, None), freshness, question)?;
+    let (answer, _) = check_on(
+        &Cluster::new(snapshot, question.abandoned.clone(), None),
+        freshness,
+        question,
+    )?;
     Ok(answer)
 }
 

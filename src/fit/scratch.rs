@@ -225,7 +225,7 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.judgements > BUDGET + 2 * self.cluster.ids().len()
+        self.judgements > BUDGET + 2 * self.cluster.ids().len() || self.cluster.abandoned.is_set()
     }
 
     pub fn renew_budget(&mut self) {
@@ -234,6 +234,9 @@ impl<'a> Scratch<'a> {
 
     /// A node has to pass both with its nominated pods and without, since they may never arrive.
     fn room_with_nominated(&mut self, node: NodeId, ask: Ask, reject: &mut Reject<'_>) -> i64 {
+        if self.cluster.abandoned.is_set() {
+            return 0;
+        }
         self.work += 1;
         let without = self.room(node, ask, UNLIMITED, reject);
         let Some(nominated) = self.nominated.get(&node).filter(|_| without > 0).cloned() else {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 
 use super::{
-    reply::{Fields, Items},
+    reply::{Items, Shared},
     wire::View,
 };
 use crate::{
@@ -19,11 +19,11 @@ use crate::{
 /// The replies to requests that have no filter.
 #[derive(Default)]
 pub struct SharedReplies {
-    pub available_nodes: ByView<Fields<api::GetAvailableNodesResponse>>,
-    pub groups: OnceLock<Items<api::NodeGroup>>,
-    pub groups_with_members: OnceLock<Items<api::NodeGroup>>,
+    pub available_nodes: ByView<Shared<api::GetAvailableNodesResponse>>,
+    pub groups: OnceLock<Shared<api::ListNodeGroupsResponse>>,
+    pub groups_with_members: OnceLock<Shared<api::ListNodeGroupsResponse>>,
     pub tenant_quota: OnceLock<api::TenantQuota>,
-    pub statistics: OnceLock<Fields<api::GetClusterStatisticsResponse>>,
+    pub statistics: OnceLock<Shared<api::GetClusterStatisticsResponse>>,
 }
 
 pub struct ByView<T> {

@@ -40,9 +40,17 @@ pub enum Error {
     #[error("{0}")]
     TooLarge(&'static str),
     #[error(
-        "the limit of {0} open streams is reached; close some, use smaller filters, or use another replica"
+        "this connection has too many open calls or unread replies; finish some, or use another replica"
     )]
-    TooManyStreams(usize),
+    OverBudget { is_watch: bool },
+    #[error("the request is larger than the limit of {0} bytes")]
+    RequestTooLarge(usize),
+    #[error("the request did not arrive within {0} s")]
+    SlowRequest(u64),
+    #[error("the call's deadline has passed")]
+    DeadlinePassed,
+    #[error("the call was cancelled")]
+    Cancelled,
     #[error("the stream was not read for {0} s; call again for the current state")]
     TooSlow(u64),
     #[error("send a Kubernetes token in the header `authorization: Bearer TOKEN`")]
@@ -119,7 +127,12 @@ impl Error {
             Self::NotCaughtUp(_) => (Code::Unavailable, "NOT_CAUGHT_UP"),
             Self::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
             Self::TooLarge(_) => (Code::ResourceExhausted, "REPLY_TOO_LARGE"),
-            Self::TooManyStreams(_) => (Code::ResourceExhausted, "TOO_MANY_STREAMS"),
+            Self::OverBudget { is_watch: true } => (Code::ResourceExhausted, "TOO_MANY_STREAMS"),
+            Self::OverBudget { is_watch: false } => (Code::ResourceExhausted, "TOO_MANY_CALLS"),
+            Self::RequestTooLarge(_) => (Code::OutOfRange, "REQUEST_TOO_LARGE"),
+            Self::SlowRequest(_) => (Code::DeadlineExceeded, "SLOW_REQUEST"),
+            Self::DeadlinePassed => (Code::DeadlineExceeded, "DEADLINE_PASSED"),
+            Self::Cancelled => (Code::Cancelled, "CANCELLED"),
             Self::TooSlow(_) => (Code::ResourceExhausted, "SLOW_SUBSCRIBER"),
             Self::NoToken | Self::Unauthenticated(_) => (Code::Unauthenticated, "UNAUTHENTICATED"),
             Self::Forbidden(_) => (Code::PermissionDenied, "FORBIDDEN"),

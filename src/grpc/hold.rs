@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Peer,
     access::{Access, Right},
+    call::{Call, Cost},
     error::{Error, Result},
     generated::hold_service_server::HoldService,
     page::{self, Cursor, QueryId, sha256},
+    question,
     reader::{Reader, Stamp},
     reply::Reply,
     wire,
@@ -19,7 +20,7 @@ use super::{
 use crate::{
     api,
     context::Snapshot,
-    fit::{self, Question},
+    fit::Question,
     holds::{self, Holds},
     k8s::manifest::namespace_name,
     metrics::METRICS,
@@ -46,67 +47,42 @@ type Answer<M> = Result<Response<Reply<M>>, Status>;
 #[tonic::async_trait]
 impl HoldService for HoldHandlers {
     async fn create_hold(
-        &self,
+        self: Arc<Self>,
         request: Request<api::CreateHoldRequest>,
     ) -> Answer<api::CreateHoldResponse> {
-        let holds = self.holds()?;
-        let (metadata, extensions, request) = request.into_parts();
+        self.holds()?;
+        let call = Call::of(&request);
+        let (metadata, _, request) = request.into_parts();
         let headers = metadata.as_ref();
         let asked = request
             .fit
-            .as_ref()
             .ok_or_else(|| Error::invalid("fit", "is required"))?;
-        let mut question = wire::question(asked)?;
-        let namespace = only_namespace(&question)?;
         let ttl = ttl(request.ttl)?;
+        self.reader.catch_up(&asked.after).await?;
+        let (question, _charge) = question::prepare(&call, &self.access, headers, asked).await?;
+        let namespace = only_namespace(&question)?;
         let pass = self
             .access
             .require(headers, Right::CreatePods(namespace.to_string()))
             .await?;
-        question.permitted = self
-            .access
-            .permitted(headers, fit::namespaces_used(&question), &namespace)
-            .await?;
-        self.reader.catch_up(&asked.after).await?;
         self.reader.read(true)?;
-
-        let address = || {
-            extensions
-                .get::<Peer>()
-                .map(|peer| peer.name.clone())
-                .unwrap_or_default()
+        let request = holds::Request {
+            name: stored_name(pass.user(), &namespace, &request.request_id)?,
+            owner: pass.user().unwrap_or(&call.peer.name).clone(),
+            question,
+            namespace,
+            ttl,
+            describe: wire::fit,
         };
-        let granted = holds
-            .grant(&holds::Request {
-                name: stored_name(pass.user(), &namespace, &request.request_id)?,
-                owner: pass.user().cloned().unwrap_or_else(address),
-                question,
-                namespace,
-                ttl,
-                describe: wire::fit,
-            })
-            .await;
-        let granted = granted.map_err(Error::from)?;
-        let outcome = if granted.hold.is_some() {
-            "granted"
-        } else {
-            "no_room"
-        };
-        METRICS.hold_requests.with_label_values(&[outcome]).inc();
-        let snapshot = Some(self.reader.describe(&Stamp::of(&granted.state), true)?);
-        let now = self.reader.context.state().snapshot;
-        Ok(Reply::new(&api::CreateHoldResponse {
-            fit: Some(api::CheckFitResponse {
-                snapshot,
-                ..granted.fit
-            }),
-            hold: granted.hold.and_then(|hold| describe(&hold, &now)),
-        })
-        .into())
+        let reply = call
+            .in_turn(async move { self.grant(&request).await })
+            .await?;
+        // It is charged as it is sent. Waiting for room now could outlast the hold.
+        Ok(Reply::new(&reply).into())
     }
 
     async fn delete_hold(
-        &self,
+        self: Arc<Self>,
         request: Request<api::DeleteHoldRequest>,
     ) -> Answer<api::DeleteHoldResponse> {
         let holds = self.holds()?;
@@ -132,23 +108,47 @@ impl HoldService for HoldHandlers {
     }
 
     async fn list_holds(
-        &self,
+        self: Arc<Self>,
         request: Request<api::ListHoldsRequest>,
     ) -> Answer<api::ListHoldsResponse> {
         self.holds()?;
+        let call = Call::of(&request);
         let (metadata, _, request) = request.into_parts();
         namespace_name("namespace", &request.namespace).map_err(Error::from)?;
         self.access
             .require(metadata.as_ref(), Right::UsePods(request.namespace.clone()))
             .await?;
         self.reader.catch_up(&request.after).await?;
-        Ok(self.page_of_holds(&request)?.into())
+        call.reply(Cost::TimeAndMemory, move || self.page_of_holds(&request))
+            .await
     }
 }
 
 impl HoldHandlers {
     fn holds(&self) -> Result<&Holds> {
         self.holds.as_deref().ok_or(Error::HoldsOff)
+    }
+
+    async fn grant(
+        &self,
+        request: &holds::Request<api::CheckFitResponse>,
+    ) -> Result<api::CreateHoldResponse> {
+        let granted = self.holds()?.grant(request).await?;
+        let outcome = if granted.hold.is_some() {
+            "granted"
+        } else {
+            "no_room"
+        };
+        METRICS.hold_requests.with_label_values(&[outcome]).inc();
+        let snapshot = Some(self.reader.describe(&Stamp::of(&granted.state), true)?);
+        let now = self.reader.context.state().snapshot;
+        Ok(api::CreateHoldResponse {
+            fit: Some(api::CheckFitResponse {
+                snapshot,
+                ..granted.fit
+            }),
+            hold: granted.hold.and_then(|hold| describe(&hold, &now)),
+        })
     }
 
     fn page_of_holds(

@@ -3,20 +3,20 @@
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::{
     access::{Access, Right},
+    call::{Call, Cost},
     encoded,
     error::{Error, Result},
     generated::node_info_service_server::NodeInfoService,
     page::{self, Cursor, QueryId},
+    question,
     reader::Reader,
-    reply::{Fields, Items, Reply},
-    stream::{MAX_STREAMS, Replies, Streams, Subscription},
+    reply::{Fields, Items, Reply, Shared},
+    stream::{Replies, Streams, Subscription},
     topics::{GroupTopic, NodeTopic},
-    unread::UnreadReplies,
     wire::{self, View},
 };
 use crate::{
@@ -28,13 +28,13 @@ use crate::{
 };
 
 const MAX_UNPAGED_BYTES: usize = 64 << 20;
+const FEW_NODES: usize = 100;
 
 pub struct Info {
     reader: Arc<Reader>,
     access: Access,
     group_streams: Streams<GroupTopic>,
     node_streams: Streams<NodeTopic>,
-    unread: UnreadReplies,
 }
 
 type Answer<M> = Result<Response<Reply<M>>, Status>;
@@ -46,18 +46,25 @@ impl NodeInfoService for Info {
     type WatchNodesStream = Replies<api::WatchNodesResponse>;
 
     async fn get_available_nodes(
-        &self,
+        self: Arc<Self>,
         request: Request<api::GetAvailableNodesRequest>,
     ) -> Answer<api::GetAvailableNodesResponse> {
-        self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self
-            .unread
-            .reply(|| self.available_nodes(request.into_inner()))
-            .await?)
+        let call = Call::of(&request);
+        let request = request.into_inner();
+        self.reader.catch_up(&request.after).await?;
+        let is_shared =
+            is_absent(&request.filter) && request.page_size == 0 && request.page_token.is_empty();
+        let cost = match request.view() {
+            api::NodeView::Full if is_shared => Cost::Time,
+            _ if is_shared => Cost::Slight,
+            _ => self.cost_of_scan(&request.filter, Cost::TimeAndMemory),
+        };
+        call.reply(cost, move || self.available_nodes(request))
+            .await
     }
 
     async fn get_node(
-        &self,
+        self: Arc<Self>,
         request: Request<api::GetNodeRequest>,
     ) -> Answer<api::GetNodeResponse> {
         self.reader.catch_up(&request.get_ref().after).await?;
@@ -65,72 +72,74 @@ impl NodeInfoService for Info {
     }
 
     async fn list_nodes(
-        &self,
+        self: Arc<Self>,
         request: Request<api::ListNodesRequest>,
     ) -> Answer<api::ListNodesResponse> {
-        self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self
-            .unread
-            .reply(|| self.nodes(request.into_inner()))
-            .await?)
+        let call = Call::of(&request);
+        let request = request.into_inner();
+        self.reader.catch_up(&request.after).await?;
+        let cost = self.cost_of_scan(&request.filter, Cost::TimeAndMemory);
+        call.reply(cost, move || self.nodes(request)).await
     }
 
     async fn list_node_groups(
-        &self,
+        self: Arc<Self>,
         request: Request<api::ListNodeGroupsRequest>,
     ) -> Answer<api::ListNodeGroupsResponse> {
-        self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self
-            .unread
-            .reply(|| self.groups(request.into_inner()))
-            .await?)
+        let call = Call::of(&request);
+        let request = request.into_inner();
+        self.reader.catch_up(&request.after).await?;
+        let cost = self.cost_of_totals(&request.filter);
+        call.reply(cost, move || self.groups(request)).await
     }
 
     async fn list_pods(
-        &self,
+        self: Arc<Self>,
         request: Request<api::ListPodsRequest>,
     ) -> Answer<api::ListPodsResponse> {
+        let call = Call::of(&request);
+        let (metadata, _, request) = request.into_parts();
         self.access
-            .require(
-                request.metadata().as_ref(),
-                Right::list_pods(&request.get_ref().namespace)?,
-            )
+            .require(metadata.as_ref(), Right::list_pods(&request.namespace)?)
             .await?;
-        self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self
-            .unread
-            .reply(|| self.page_of_pods(request.into_inner()))
-            .await?)
+        self.reader.catch_up(&request.after).await?;
+        let is_lookup =
+            !request.node.is_empty() || (!request.namespace.is_empty() && !request.name.is_empty());
+        let cost = if is_lookup {
+            Cost::Slight
+        } else {
+            Cost::TimeAndMemory
+        };
+        call.reply(cost, move || self.page_of_pods(request)).await
     }
 
     async fn get_cluster_statistics(
-        &self,
+        self: Arc<Self>,
         request: Request<api::GetClusterStatisticsRequest>,
     ) -> Answer<api::GetClusterStatisticsResponse> {
-        self.reader.catch_up(&request.get_ref().after).await?;
-        Ok(self.statistics(request.into_inner())?.into())
+        let call = Call::of(&request);
+        let request = request.into_inner();
+        self.reader.catch_up(&request.after).await?;
+        let cost = self.cost_of_totals(&request.filter);
+        call.reply(cost, move || self.statistics(request)).await
     }
 
     async fn check_fit(
-        &self,
+        self: Arc<Self>,
         request: Request<api::CheckFitRequest>,
     ) -> Answer<api::CheckFitResponse> {
-        self.reader.catch_up(&request.get_ref().after).await?;
-        let mut question = wire::question(request.get_ref())?;
-        let used = fit::namespaces_used(&question);
-        let own = question.namespace_of(&question.workload.sets[0]);
-        question.permitted = self
-            .access
-            .permitted(request.metadata().as_ref(), used, own)
-            .await?;
-        Ok(self
-            .unread
-            .reply(|| self.fit(&question, request.get_ref().allow_stale))
-            .await?)
+        let call = Call::of(&request);
+        let (metadata, _, request) = request.into_parts();
+        let allow_stale = request.allow_stale;
+        self.reader.catch_up(&request.after).await?;
+        let (question, _charge) =
+            question::prepare(&call, &self.access, metadata.as_ref(), request).await?;
+        call.reply(Cost::Time, move || self.fit(&question, allow_stale))
+            .await
     }
 
     async fn watch_node_groups(
-        &self,
+        self: Arc<Self>,
         request: Request<api::WatchNodeGroupsRequest>,
     ) -> StreamAnswer<api::WatchNodeGroupsResponse> {
         let subscription = Subscription::new(&request, request.get_ref().allow_stale, None)?;
@@ -141,7 +150,7 @@ impl NodeInfoService for Info {
     }
 
     async fn watch_nodes(
-        &self,
+        self: Arc<Self>,
         request: Request<api::WatchNodesRequest>,
     ) -> StreamAnswer<api::WatchNodesResponse> {
         let subscription = Subscription::new(
@@ -158,13 +167,35 @@ impl NodeInfoService for Info {
 
 impl Info {
     pub fn new(reader: Arc<Reader>, access: Access) -> Self {
-        let permits = Arc::new(Semaphore::new(MAX_STREAMS));
         Self {
-            group_streams: Streams::new(reader.clone(), permits.clone()),
-            node_streams: Streams::new(reader.clone(), permits),
-            unread: UnreadReplies::default(),
+            group_streams: Streams::new(reader.clone()),
+            node_streams: Streams::new(reader.clone()),
             reader,
             access,
+        }
+    }
+
+    /// `if_long` unless the filter or the cluster leaves only a few nodes to look at.
+    fn cost_of_scan(&self, filter: &Option<api::NodeFilter>, if_long: Cost) -> Cost {
+        let named = filter.as_ref().map_or(0, |filter| filter.names.len());
+        let nodes = if named > 0 {
+            named
+        } else {
+            self.reader.context.state().snapshot.nodes.len()
+        };
+        if nodes <= FEW_NODES {
+            Cost::Slight
+        } else {
+            if_long
+        }
+    }
+
+    /// With no filter they are kept up to date, and need no scan.
+    fn cost_of_totals(&self, filter: &Option<api::NodeFilter>) -> Cost {
+        if is_absent(filter) {
+            Cost::Slight
+        } else {
+            self.cost_of_scan(filter, Cost::Time)
         }
     }
 
@@ -212,7 +243,11 @@ impl Info {
         let view = View::parse(view)?;
         let (data, snapshot) = self.reader.read(allow_stale)?;
         let cached = encoded::replies(&data).available_nodes.get(view);
-        let fields = shared(cached, &given, || {
+        let head = Reply::new(&api::GetAvailableNodesResponse {
+            snapshot,
+            ..Default::default()
+        });
+        let reply = with_fields(head, cached, &given, || {
             let items = filter
                 .select(&data.nodes)
                 .map(|entry| wire::node_item(entry, view))
@@ -224,11 +259,7 @@ impl Info {
             Fields::concat(&items, &total)
         });
         let way_out = "the reply would pass 64 MiB; set page_size, a filter or a smaller view";
-        Ok(Reply::new(&api::GetAvailableNodesResponse {
-            snapshot,
-            ..Default::default()
-        })
-        .with(unpaged(fields, way_out)?))
+        unpaged(reply, way_out)
     }
 
     fn node(&self, request: api::GetNodeRequest) -> Result<Reply<api::GetNodeResponse>> {
@@ -383,20 +414,21 @@ impl Info {
         } else {
             &replies.groups
         };
-        let items = shared(cached, &request.filter, || {
+        let head = Reply::new(&api::ListNodeGroupsResponse {
+            snapshot,
+            groups: vec![],
+        });
+        let reply = with_fields(head, cached, &request.filter, || {
             if is_absent(&request.filter) {
-                wire::all_groups(&data, with_members)
+                wire::all_groups(&data, with_members).into()
             } else {
                 wire::partial_groups(query::groups_of(filter.select(&data.nodes)), with_members)
+                    .into()
             }
         });
         let way_out =
             "the reply would pass 64 MiB; set a filter, or page through ListNodes for the members";
-        Ok(Reply::new(&api::ListNodeGroupsResponse {
-            snapshot,
-            groups: vec![],
-        })
-        .with(unpaged(items.into(), way_out)?))
+        unpaged(reply, way_out)
     }
 
     fn statistics(
@@ -411,15 +443,20 @@ impl Info {
             kinds: wire::followed_kinds(&data, &stamp.freshness),
             ..Default::default()
         };
-        let fields = shared(&encoded::replies(&data).statistics, &request.filter, || {
-            let filtered = (!is_absent(&request.filter))
-                .then(|| filter.select(&data.nodes).collect::<Totals>());
-            Fields::of(&wire::statistics(
-                &data,
-                filtered.as_ref().unwrap_or(&data.totals),
-            ))
-        });
-        Ok(Reply::new(&head).with(fields))
+        let cached = &encoded::replies(&data).statistics;
+        Ok(with_fields(
+            Reply::new(&head),
+            cached,
+            &request.filter,
+            || {
+                let filtered = (!is_absent(&request.filter))
+                    .then(|| filter.select(&data.nodes).collect::<Totals>());
+                Fields::of(&wire::statistics(
+                    &data,
+                    filtered.as_ref().unwrap_or(&data.totals),
+                ))
+            },
+        ))
     }
 
     fn fit(&self, question: &Question, allow_stale: bool) -> Result<Reply<api::CheckFitResponse>> {
@@ -441,22 +478,23 @@ fn is_absent(filter: &Option<api::NodeFilter>) -> bool {
 }
 
 /// With no filter, all callers at one revision get the same fields, so they are encoded once.
-fn shared<T: Clone>(
-    cached: &OnceLock<T>,
+fn with_fields<M: prost::Message>(
+    head: Reply<M>,
+    cached: &OnceLock<Shared<M>>,
     filter: &Option<api::NodeFilter>,
-    encode: impl FnOnce() -> T,
-) -> T {
+    encode: impl FnOnce() -> Fields<M>,
+) -> Reply<M> {
     if is_absent(filter) {
-        cached.get_or_init(encode).clone()
+        head.with_shared(cached.get_or_init(|| encode().into()))
     } else {
-        encode()
+        head.with(encode())
     }
 }
 
-fn unpaged<M>(fields: Fields<M>, way_out: &'static str) -> Result<Fields<M>> {
-    if fields.len() > MAX_UNPAGED_BYTES {
+fn unpaged<M>(reply: Reply<M>, way_out: &'static str) -> Result<Reply<M>> {
+    if reply.size() > MAX_UNPAGED_BYTES {
         Err(Error::TooLarge(way_out))
     } else {
-        Ok(fields)
+        Ok(reply)
     }
 }

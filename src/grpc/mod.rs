@@ -1,6 +1,7 @@
 //! The gRPC services: thin handlers over the context, and all that concerns the wire.
 
 mod access;
+mod call;
 mod codec;
 mod encoded;
 mod error;
@@ -9,35 +10,51 @@ mod hold;
 mod info;
 mod node_admin;
 pub mod page;
+mod question;
 mod reader;
 mod reply;
 mod stream;
 mod topics;
-mod unread;
 mod wire;
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/nodeinfo.v1.rs"));
 }
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use generated::{
     hold_service_server::HoldServiceServer, node_admin_service_server::NodeAdminServiceServer,
     node_info_service_server::NodeInfoServiceServer,
 };
 use http::{Request, Response};
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body, server::NamedService, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
-pub use self::{access::Access, grants::Grants, reader::Reader, stream::MAX_STREAMS};
-use self::{access::Right, hold::HoldHandlers, info::Info, node_admin::Admin};
-use crate::{api, apiserver::write::NodeWriter, holds::Holds, metrics::METRICS, model::Text};
+pub use self::{
+    access::Access,
+    call::{CONNECTION_WINDOW_BYTES, Peer, STREAM_WINDOW_BYTES},
+    grants::Grants,
+    reader::Reader,
+};
+use self::{
+    access::Right,
+    call::{Budget, Call, Deadline, Outcome},
+    error::Error,
+    hold::HoldHandlers,
+    info::Info,
+    node_admin::Admin,
+};
+use crate::{api, apiserver::write::NodeWriter, holds::Holds, model::Text};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
-const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
+/// For health and reflection.
+const MAX_NAME_REQUEST_BYTES: usize = 1 << 10;
+/// Its requests are a stream, and tonic keeps a reply or two ready for it.
+const REFLECTION_BYTES: usize = STREAM_WINDOW_BYTES + (256 << 10);
+/// The buffer that tonic's own codec keeps for each stream.
+const HEALTH_BYTES: usize = 8 << 10;
 const HEALTH_NAMES: [&str; 4] = [
     "",
     NodeInfoServiceServer::<Info>::NAME,
@@ -61,18 +78,10 @@ const METHODS: [&str; 14] = [
     "ListHolds",
 ];
 
-/// The other end of a connection.
-#[derive(Clone)]
-pub struct Peer {
-    /// Its address, without the port.
-    pub name: Text,
-    /// Closes the connection.
-    pub hang_up: CancellationToken,
-}
-
 /// Every service, behind one entry point.
 pub struct Services {
     routes: Routes,
+    budget: Arc<Budget>,
     access: Access,
     reader: Arc<Reader>,
     health: HealthReporter,
@@ -101,15 +110,24 @@ impl Services {
             access: access.clone(),
             holds,
         });
-        let routes = Routes::new(info.max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(hold.max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
+        let routes = Routes::new(info)
+            .add_service(admin)
+            .add_service(hold)
+            .add_service(health_service)
+            .add_service(
+                reflection()
+                    .build_v1()?
+                    .max_decoding_message_size(MAX_NAME_REQUEST_BYTES),
+            )
+            .add_service(
+                reflection()
+                    .build_v1alpha()?
+                    .max_decoding_message_size(MAX_NAME_REQUEST_BYTES),
+            )
             .prepare();
         let services = Self {
             routes,
+            budget: Arc::default(),
             access,
             reader,
             health,
@@ -118,41 +136,60 @@ impl Services {
         Ok(services)
     }
 
-    pub async fn call(&self, mut request: Request<Body>, peer: Peer) -> Response<Body> {
-        request.extensions_mut().insert(peer.clone());
-        let started = Instant::now();
+    /// Each connection is one.
+    pub fn new_peer(&self, name: Text) -> Arc<Peer> {
+        Peer::new(name, &self.budget)
+    }
+
+    pub async fn call(&self, request: Request<Body>, peer: Arc<Peer>) -> Response<Body> {
+        let call = Call::new(peer, &request);
+        let deadline = Deadline::of(request.headers());
         let name = request.uri().path().rsplit('/').next();
-        let method = METHODS
-            .into_iter()
-            .find(|method| name == Some(method))
-            .unwrap_or("other");
-        let response = self
-            .admit(request)
-            .await
+        let method = METHODS.into_iter().find(|method| name == Some(method));
+        let mut outcome = Outcome::new(method.unwrap_or("other"), deadline, call.abandoned.clone());
+        let served = deadline.limit(self.serve(&call, request, deadline)).await;
+        let response = served
+            .unwrap_or(Err(Error::DeadlinePassed))
             .unwrap_or_else(|error| Status::from(error).into_http());
-        let code = response
-            .headers()
-            .get(Status::GRPC_STATUS)
-            .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
-        METRICS
-            .rpcs
-            .with_label_values(&[method, &format!("{code:?}")])
-            .inc();
-        METRICS
-            .rpc_seconds
-            .with_label_values(&[method])
-            .observe(started.elapsed().as_secs_f64());
-        unread::track(response, &peer.hang_up)
+        let code = response.headers().get(Status::GRPC_STATUS);
+        outcome.code = Some(code.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())));
+        response
     }
 
     /// Access is decided from the headers, so nothing is read from a caller who is turned away.
-    async fn admit(&self, mut request: Request<Body>) -> error::Result<Response<Body>> {
+    async fn serve(
+        &self,
+        call: &Call,
+        mut request: Request<Body>,
+        deadline: Deadline,
+    ) -> error::Result<Response<Body>> {
+        let mut charge = call.charge_for_headers(request.headers())?;
         if let Some(right) = Right::needed_for(request.uri().path()) {
-            let pass = self.access.require(request.headers(), right).await?;
+            let pass = call
+                .authenticate(self.access.require(request.headers(), right))
+                .await?;
             request.extensions_mut().insert(pass);
         }
-        let Ok(response) = self.routes.clone().oneshot(request).await;
-        Ok(response)
+        request.extensions_mut().insert(call.clone());
+        let routes = self.routes.clone();
+        let route = async move |request| {
+            let Ok(response) = routes.oneshot(request).await;
+            response
+        };
+        let path = request.uri().path();
+        let response = if path.starts_with("/grpc.reflection.") {
+            charge.absorb(call.charge(REFLECTION_BYTES)?);
+            route(request).await
+        } else {
+            let limit = if path.starts_with("/nodeinfo.") {
+                MAX_REQUEST_BYTES
+            } else {
+                charge.absorb(call.charge(HEALTH_BYTES)?);
+                MAX_NAME_REQUEST_BYTES
+            };
+            call.receive(request, limit, route).await?
+        };
+        Ok(call.send(response, charge, deadline))
     }
 
     /// Keeps gRPC health equal to readiness, and at shutdown ends the streams that watch it.

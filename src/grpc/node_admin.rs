@@ -31,7 +31,7 @@ pub struct Admin {
 #[tonic::async_trait]
 impl NodeAdminService for Admin {
     async fn update_node(
-        &self,
+        self: Arc<Self>,
         request: Request<api::UpdateNodeRequest>,
     ) -> Result<Response<Reply<api::UpdateNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();
@@ -73,7 +73,7 @@ impl NodeAdminService for Admin {
     }
 
     async fn delete_node(
-        &self,
+        self: Arc<Self>,
         request: Request<api::DeleteNodeRequest>,
     ) -> Result<Response<Reply<api::DeleteNodeResponse>>, Status> {
         let (metadata, _, request) = request.into_parts();

@@ -2,7 +2,11 @@
 //!
 //! Protobuf messages merge by concatenation, so a reply is its small, fresh fields followed by cached ones.
 
-use std::{marker::PhantomData, ops::Deref};
+use std::{
+    marker::PhantomData,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use prost::{
@@ -11,13 +15,25 @@ use prost::{
 };
 use smallvec::SmallVec;
 
+use super::call::Deflated;
 use crate::api;
 
 /// The field in which every reply has its nodes, groups, pods or changes, so that one encoding serves them all.
 const ITEMS_FIELD: u32 = 2;
 
 /// An encoded `M`.
-pub struct Reply<M>(SmallVec<[Fields<M>; 2]>);
+pub struct Reply<M> {
+    own: SmallVec<[Fields<M>; 2]>,
+    shared: Option<Arc<SharedBytes>>,
+}
+
+/// Fields that all callers at one revision are sent.
+pub struct Shared<M>(Arc<SharedBytes>, PhantomData<M>);
+
+pub struct SharedBytes {
+    pub bytes: Bytes,
+    pub deflated: OnceLock<Deflated>,
+}
 
 /// Some of the fields of an `M`, encoded.
 #[derive(Clone)]
@@ -67,22 +83,60 @@ has_items! {
 
 impl<M: Message> Reply<M> {
     pub fn new(message: &M) -> Self {
-        Self(SmallVec::from_iter([Fields::of(message)]))
+        Self {
+            own: SmallVec::from_iter([Fields::of(message)]),
+            shared: None,
+        }
     }
 
     pub fn with(mut self, fields: impl Into<Fields<M>>) -> Self {
-        self.0.push(fields.into());
+        self.own.push(fields.into());
         self
+    }
+
+    pub fn with_shared(self, shared: &Shared<M>) -> Self {
+        Self {
+            shared: Some(shared.0.clone()),
+            ..self
+        }
     }
 }
 
 impl<M> Reply<M> {
-    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().map(Deref::deref)
+    pub fn own_parts(&self) -> impl Iterator<Item = &Bytes> {
+        self.own.iter().map(|fields| &fields.0)
+    }
+
+    pub fn shared(&self) -> Option<&SharedBytes> {
+        self.shared.as_deref()
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Bytes> {
+        self.own_parts()
+            .chain(self.shared().map(|shared| &shared.bytes))
     }
 
     pub fn size(&self) -> usize {
-        self.parts().map(<[u8]>::len).sum()
+        self.parts().map(Bytes::len).sum()
+    }
+
+    pub fn bytes_to_compress(&self) -> usize {
+        let done = self
+            .shared()
+            .filter(|shared| shared.deflated.get().is_some());
+        self.size() - done.map_or(0, |shared| shared.bytes.len())
+    }
+}
+
+impl<M> From<Fields<M>> for Shared<M> {
+    fn from(fields: Fields<M>) -> Self {
+        Self(
+            Arc::new(SharedBytes {
+                bytes: fields.0,
+                deflated: OnceLock::new(),
+            }),
+            PhantomData,
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use prost::Message;
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::mpsc,
     time::{Instant, sleep_until, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -17,26 +17,28 @@ use tonic::{Request, Status};
 
 use super::{
     access::Pass,
+    call::{Call, Charge, Cost},
     error::{Error, Result},
     page::QueryId,
     reader::{Reader, Stamp},
     reply::{Fields, Reply},
 };
 use crate::{
-    STALE_AFTER, api,
+    STALE_AFTER,
+    address::address,
+    api,
     context::{Interest, Snapshot},
     metrics::METRICS,
 };
 
-pub const MAX_STREAMS: usize = 20_000;
 /// The size at which a message is full. It is small, because an idle stream keeps a buffer of that size.
 pub const MESSAGE_BYTES: usize = 4 << 10;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(3);
 const LEAST_RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 const STALL_LIMIT: Duration = Duration::from_secs(30);
-/// A stream keeps its filter for life, so one with a large filter counts as several.
-const REQUEST_BYTES_PER_PERMIT: usize = 2 << 10;
+/// A stream keeps its filter for life, at up to this many times its encoded size.
+const FILTER_GROWTH: usize = 16;
 const SHARED_BATCHES: usize = 128;
 const SHARED_BYTES: u64 = 8 << 20;
 
@@ -47,12 +49,14 @@ pub type Batch<M> = Arc<[Fields<M>]>;
 /// What one kind of stream is about.
 pub trait Topic: Send + Sync + 'static {
     /// The part of a snapshot that the stream follows. Holding it keeps nothing else alive.
-    type Part: Default + Send + Sync;
+    type Part: Clone + Default + Send + Sync;
     type Message: Message + Clone + 'static;
     const INTEREST: Interest;
 
     /// Equal for subscribers who would be sent the same.
     fn id(&self) -> QueryId;
+    /// Whether its batches are of use to few others, so that each costs this subscriber a turn.
+    fn is_filtered(&self) -> bool;
     /// The part, and the revision in which it last changed.
     fn part(snapshot: &Snapshot) -> (Self::Part, u64);
     /// A message that carries no change.
@@ -69,16 +73,21 @@ struct BatchSize;
 
 impl<Key, M> Weighter<Key, Batch<M>> for BatchSize {
     fn weight(&self, _: &Key, batch: &Batch<M>) -> u64 {
-        (batch.iter().map(|fields| fields.len()).sum::<usize>() as u64)
-            .max(SHARED_BYTES / SHARED_BATCHES as u64)
+        (size_in_memory(batch) as u64).max(SHARED_BYTES / SHARED_BATCHES as u64)
     }
+}
+
+fn size_in_memory<M>(batch: &Batch<M>) -> usize {
+    batch
+        .iter()
+        .map(|fields| size_of_val(fields) + fields.len())
+        .sum()
 }
 
 /// The open streams of one topic.
 pub struct Streams<T: Topic> {
     reader: Arc<Reader>,
-    /// Shared by all topics.
-    permits: Arc<Semaphore>,
+
     batches: Arc<Batches<T::Message>>,
 }
 
@@ -87,7 +96,8 @@ pub struct Subscription {
     pass: Pass,
     allow_stale: bool,
     min_interval: Duration,
-    permits: u32,
+    call: Call,
+    _filter_charge: Charge,
 }
 
 impl Subscription {
@@ -96,6 +106,7 @@ impl Subscription {
         allow_stale: bool,
         min_interval: Option<prost_types::Duration>,
     ) -> Result<Self> {
+        let call = Call::of(request);
         let given = min_interval.unwrap_or_default();
         let min_interval = Duration::try_from(given)
             .ok()
@@ -110,13 +121,14 @@ impl Subscription {
             min_interval: min_interval.ok_or_else(|| {
                 Error::invalid("min_interval", format!("{given} is not 0s to 10s"))
             })?,
-            permits: 1 + (request.get_ref().encoded_len() / REQUEST_BYTES_PER_PERMIT) as u32,
+            _filter_charge: call.charge(request.get_ref().encoded_len() * FILTER_GROWTH)?,
+            call,
         })
     }
 }
 
 impl<T: Topic> Streams<T> {
-    pub fn new(reader: Arc<Reader>, permits: Arc<Semaphore>) -> Self {
+    pub fn new(reader: Arc<Reader>) -> Self {
         // One shard, since a batch larger than its shard would not be kept.
         let mut options = OptionsBuilder::new();
         let options = options
@@ -130,24 +142,14 @@ impl<T: Topic> Streams<T> {
             Default::default(),
             Default::default(),
         ));
-        Self {
-            reader,
-            permits,
-            batches,
-        }
+        Self { reader, batches }
     }
 
     pub fn open(&self, topic: T, subscription: Subscription) -> Result<Replies<T::Message>> {
         self.reader.read(subscription.allow_stale)?;
-        let permit = self
-            .permits
-            .clone()
-            .try_acquire_many_owned(subscription.permits);
-        let permit = StreamPermit::new(permit.map_err(|_| Error::TooManyStreams(MAX_STREAMS))?);
-
         let (out, replies) = mpsc::channel(1);
         let subscriber = Subscriber {
-            topic,
+            topic: Arc::new(topic),
             subscription,
             reader: self.reader.clone(),
             batches: self.batches.clone(),
@@ -155,7 +157,7 @@ impl<T: Topic> Streams<T> {
         };
         // A task of its own, because nothing polls the reply stream of a client that has stopped reading.
         let task = tokio::spawn(async move {
-            let _permit = permit;
+            let _open = OpenStream::count();
             tokio::select! {
                 biased;
                 Err(error) = subscriber.run() => Status::from(error),
@@ -173,26 +175,24 @@ impl<T: Topic> Streams<T> {
     }
 }
 
-/// One of the [`MAX_STREAMS`].
-struct StreamPermit {
-    _permit: OwnedSemaphorePermit,
-}
+/// Its part in the metric.
+struct OpenStream;
 
-impl StreamPermit {
-    fn new(permit: OwnedSemaphorePermit) -> Self {
+impl OpenStream {
+    fn count() -> Self {
         METRICS.streams.inc();
-        Self { _permit: permit }
+        Self
     }
 }
 
-impl Drop for StreamPermit {
+impl Drop for OpenStream {
     fn drop(&mut self) {
         METRICS.streams.dec();
     }
 }
 
 struct Subscriber<T: Topic> {
-    topic: T,
+    topic: Arc<T>,
     subscription: Subscription,
     reader: Arc<Reader>,
     batches: Arc<Batches<T::Message>>,
@@ -276,11 +276,8 @@ impl<T: Topic> Subscriber<T> {
         if from == Some(revision) {
             return Ok(false);
         }
-        let differences = || Ok::<_, Infallible>(self.topic.changes(&sent.part, &part));
-        let Ok(batch) = self
-            .batches
-            .get_or_insert_with(&(self.topic.id(), from, revision), differences);
-        sent.part = part;
+        let old = std::mem::replace(&mut sent.part, part.clone());
+        let (batch, _charge) = self.batch([old, part], from, revision).await;
 
         let mut rest = &batch[..];
         let mut reset = from.is_none();
@@ -291,6 +288,38 @@ impl<T: Topic> Subscriber<T> {
             reset = false;
         }
         Ok(from.is_none() || !batch.is_empty())
+    }
+
+    /// The differences between two parts, which other subscribers may already have worked out.
+    async fn batch(
+        &self,
+        [old, new]: [T::Part; 2],
+        from: Option<u64>,
+        to: u64,
+    ) -> (Batch<T::Message>, Option<Charge>) {
+        let key = (self.topic.id(), from, to);
+        let cost = match from {
+            _ if self.batches.contains_key(&key) => Cost::Slight,
+            None => Cost::TimeAndMemory,
+            Some(_) if self.topic.is_filtered() => Cost::Time,
+            Some(_) => Cost::Slight,
+        };
+        let call = self.subscription.call.clone();
+        let topic = self.topic.clone();
+        let batches = self.batches.clone();
+
+        let build = move || {
+            let batch = batches.get(&key).unwrap_or_else(|| {
+                let batch = topic.changes(&old, &new);
+                batches.insert(key, batch.clone());
+                batch
+            });
+            let charge = batch
+                .first()
+                .and_then(|first| call.charge_for_batch(size_in_memory(&batch), address(first)));
+            (batch, charge)
+        };
+        self.subscription.call.build(cost, build).await
     }
 
     async fn send(

@@ -46,6 +46,10 @@ impl Topic for GroupTopic {
         self.id
     }
 
+    fn is_filtered(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
     fn part(snapshot: &Snapshot) -> (Memberships, u64) {
         (snapshot.memberships.clone(), snapshot.membership_revision)
     }
@@ -119,6 +123,7 @@ fn pieces(change: GroupChange<'_>) -> Vec<api::NodeGroupChange> {
 pub struct NodeTopic {
     id: QueryId,
     filter: Filter,
+    is_filtered: bool,
     view: View,
 }
 
@@ -129,6 +134,10 @@ impl NodeTopic {
         Ok(Self {
             id: QueryId::new("WatchNodes", request),
             filter,
+            is_filtered: request
+                .filter
+                .as_ref()
+                .is_some_and(|filter| filter.encoded_len() > 0),
             view,
         })
     }
@@ -147,6 +156,10 @@ impl Topic for NodeTopic {
 
     fn id(&self) -> QueryId {
         self.id
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.is_filtered
     }
 
     fn part(snapshot: &Snapshot) -> (Nodes, u64) {

@@ -172,6 +172,7 @@ fn request(name: String, count: i64, cpus: i64) -> Request<()> {
         filter: Default::default(),
         topology_key: None,
         max_nodes: 1,
+        abandoned: Default::default(),
     };
     Request {
         question,

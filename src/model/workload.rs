@@ -13,6 +13,8 @@ pub struct Workload {
     pub unchecked: Vec<String>,
     /// Some of that could make the pods smaller or fewer, so that even a no is unsure.
     pub may_be_smaller: bool,
+    /// How many YAML values its sets were made from, which its size in memory follows.
+    pub value_count: usize,
 }
 
 /// Pods that are all alike.

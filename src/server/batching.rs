@@ -1,5 +1,8 @@
 //! Sending all that a connection has ready in one system call. h2 makes one for each frame of more than 256 bytes,
 //! which would be over a third of what a small reply costs.
+//!
+//! It also takes in only a little at a time, and nothing while the other end takes nothing out. h2 would otherwise queue
+//! all that a client sends, and our answers to it, before any of that could be charged to the client.
 
 use std::{
     future::poll_fn,
@@ -14,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_write_buf;
 
 const MAX_BATCH_BYTES: usize = 64 << 10;
+const BYTES_READ_IN_A_TURN: usize = 16 << 10;
 
 /// A socket whose writes wait until the future that makes them has nothing more to do.
 pub struct Batching<T>(Mutex<Buffered<T>>);
@@ -22,6 +26,10 @@ pub struct Batching<T>(Mutex<Buffered<T>>);
 struct Buffered<T> {
     socket: T,
     unsent: BytesMut,
+    /// Since the connection last let others run.
+    bytes_read: usize,
+    /// Whether the socket has taken anything in this turn.
+    has_sent: bool,
 }
 
 impl<T: AsyncWrite + Unpin> Batching<T> {
@@ -29,6 +37,8 @@ impl<T: AsyncWrite + Unpin> Batching<T> {
         Self(Mutex::new(Buffered {
             socket,
             unsent: BytesMut::new(),
+            bytes_read: 0,
+            has_sent: false,
         }))
     }
 
@@ -36,7 +46,13 @@ impl<T: AsyncWrite + Unpin> Batching<T> {
     pub async fn drive(&self, mut connection: Pin<&mut impl Future>) {
         poll_fn(|cx| {
             let has_ended = connection.as_mut().poll(cx).is_ready();
-            let has_failed = matches!(self.lock().poll_send(cx), Poll::Ready(Err(_)));
+            let mut buffered = self.lock();
+            let sending = buffered.poll_send(cx);
+            let has_failed = matches!(sending, Poll::Ready(Err(_)));
+            let is_flowing = std::mem::take(&mut buffered.has_sent) || sending.is_ready();
+            if is_flowing && std::mem::take(&mut buffered.bytes_read) >= BYTES_READ_IN_A_TURN {
+                cx.waker().wake_by_ref();
+            }
             if has_ended || has_failed {
                 Poll::Ready(())
             } else {
@@ -64,6 +80,7 @@ impl<T: AsyncWrite + Unpin> Buffered<T> {
             {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
+            self.has_sent = true;
         }
         self.unsent = BytesMut::new();
         Pin::new(&mut self.socket).poll_flush(cx)
@@ -76,7 +93,15 @@ impl<T: AsyncRead + Unpin> AsyncRead for &Batching<T> {
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.lock().socket).poll_read(cx, into)
+        let mut buffered = self.lock();
+        // `drive` wakes the connection when it may go on.
+        if buffered.bytes_read >= BYTES_READ_IN_A_TURN {
+            return Poll::Pending;
+        }
+        let before = into.filled().len();
+        let outcome = Pin::new(&mut buffered.socket).poll_read(cx, into);
+        buffered.bytes_read += into.filled().len() - before;
+        outcome
     }
 }
 

@@ -25,7 +25,7 @@ use tonic::body::Body;
 
 use super::{batching::Batching, tls::Tls};
 use crate::{
-    grpc::{MAX_STREAMS, Peer, Services},
+    grpc::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES, Services},
     metrics::METRICS,
     model::Text,
 };
@@ -33,6 +33,7 @@ use crate::{
 const ACCEPT_QUEUE_LENGTH: u32 = 16_384;
 /// File descriptors that clients may not take, so that the watches, probes and metrics go on working.
 const RESERVED_DESCRIPTORS: u64 = 96;
+const MAX_CONCURRENT_STREAMS: u32 = 13_000;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -149,10 +150,7 @@ pub async fn serve_connection(
     shutdown: CancellationToken,
 ) {
     let was_called = AtomicBool::new(false);
-    let peer = Peer {
-        name: peer_name,
-        hang_up: CancellationToken::new(),
-    };
+    let peer = services.new_peer(peer_name);
     let service = service_fn(|request| {
         was_called.store(true, Ordering::Relaxed);
         let services = services.clone();
@@ -164,10 +162,14 @@ pub async fn serve_connection(
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
-        // Above the server's own limit, since at this one a client waits and is told nothing.
-        .max_concurrent_streams(MAX_STREAMS as u32 + 1000)
-        // h2 closes a connection whose small unread frames pass a share of this, as a burst of requests would.
-        .initial_connection_window_size(16 << 20)
+        // Above what a connection's share of the budget allows, since at this limit a client waits and is told nothing.
+        .max_concurrent_streams(MAX_CONCURRENT_STREAMS)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES as u32)
+        // Calls that expire while the process is paused all arrive with their resets. h2's own limits on resets would
+        // close the connection, watches and all; what they guard against is bounded by how the socket is read.
+        .max_pending_accept_reset_streams(MAX_CONCURRENT_STREAMS as usize)
+        .max_local_error_reset_streams(None)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES as u32)
         .max_send_buf_size(64 << 10)
         .serve_connection(TokioIo::new(&io), service);
     let mut connection = pin!(connection);
@@ -179,15 +181,18 @@ pub async fn serve_connection(
     tokio::select! {
         biased;
         () = io.drive(connection.as_mut()) => return,
-        () = peer.hang_up.cancelled() => return tracing::warn!("closed a connection whose unread replies held up others"),
+        () = peer.hang_up().cancelled() => return tracing::warn!(peer = %peer.name, "closed the greediest connection, to give others its memory"),
         true = unused => {}
         () = shutdown.cancelled() => {}
     }
     connection.as_mut().graceful_shutdown();
     // A call that slipped in meanwhile may go on.
-    while timeout(PING_TIMEOUT, io.drive(connection.as_mut()))
-        .await
-        .is_err()
-        && was_called.load(Ordering::Relaxed)
-    {}
+    let last_calls = async {
+        while timeout(PING_TIMEOUT, io.drive(connection.as_mut()))
+            .await
+            .is_err()
+            && was_called.load(Ordering::Relaxed)
+        {}
+    };
+    peer.hang_up().run_until_cancelled(last_calls).await;
 }

@@ -6,19 +6,17 @@ mod embedded;
 mod gauges;
 mod ingest;
 mod listener;
+mod signals;
 mod tls;
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::OptionFuture;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 
 pub use self::{embedded::Embedded, tls::TlsFiles};
-use self::{ingest::Ingest, listener::Listener, tls::Tls};
+use self::{ingest::Ingest, listener::Listener, signals::StopSignals, tls::Tls};
 use crate::{
     apiserver::{Api, write::NodeWriter},
     grpc::{Access, Grants, Reader, Services},
@@ -49,7 +47,7 @@ pub struct Exposure {
     pub allow_writes: bool,
 }
 
-/// Serves until SIGTERM or SIGINT. If the data can no longer be kept current, it stops with an error.
+/// Serves until SIGTERM, SIGINT or SIGHUP. If the data can no longer be kept current, it stops with an error.
 pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let cluster = |flag: &str| match &data.source {
         Source::Cluster { cluster, .. } => Ok(cluster),
@@ -74,8 +72,7 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
     let admin = TcpListener::bind(exposure.admin_listen)
         .await
         .with_context(|| cannot_listen(exposure.admin_listen, "--admin-listen"))?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop_signals = StopSignals::listen()?;
 
     let Core {
         mut ingest,
@@ -102,8 +99,7 @@ pub async fn run(data: Data, exposure: Exposure) -> Result<()> {
         }
     });
     let outcome = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop_signals.next() => Ok(()),
         error = ingest.failed() => Err(error),
         () = &mut serving => bail!("the listener stopped"),
     };

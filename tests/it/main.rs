@@ -13,6 +13,7 @@ mod faults;
 mod fit;
 mod freshness;
 mod holds;
+mod hostile;
 mod kinds;
 mod kubeconfig;
 mod metrics;

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use futures_util::future::{join_all, try_join_all};
+use itertools::Itertools;
 use nodeinfo::api::{self, node_info_service_client::NodeInfoServiceClient};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
-use tonic::{Code, Request, Streaming};
-use tonic_prost::ProstCodec;
+use tonic::{Code, Streaming};
 
 use crate::support::{
     SECOND,
@@ -27,11 +27,11 @@ pub async fn never_reading(server: &Server) -> Streaming<api::WatchNodesResponse
         view: api::NodeView::Full.into(),
         ..Default::default()
     };
-    NodeInfoServiceClient::new(channel)
-        .watch_nodes(request)
-        .await
-        .unwrap()
-        .into_inner()
+    let mut client = NodeInfoServiceClient::new(channel);
+    let mut stream = client.watch_nodes(request).await.unwrap().into_inner();
+    // The rest of the batch is then on its way.
+    stream.message().await.unwrap();
+    stream
 }
 
 async fn streams_reach(server: &Server, count: f64) {
@@ -117,28 +117,34 @@ async fn subscribed(
 
 #[tokio::test]
 #[ignore = "needs 11,000 file descriptors"]
-async fn ten_thousand_connect_at_once_and_past_twenty_thousand_streams_are_refused() {
+async fn ten_thousand_connect_at_once_and_one_connection_gets_only_its_share_of_streams() {
     assert!(rlimit::increase_nofile_limit(1 << 20).unwrap() > 11_000);
     let server = Server::start("--demo --demo-nodes=4 --demo-rate=0").await;
     let connections = try_join_all((0..10_000).map(|_| subscribed(server.stock())))
         .await
         .unwrap();
-    let shared = server.stock();
-    let mut outcomes = join_all((0..10_001).map(|_| subscribed(shared.clone()))).await;
-    let refused: Vec<_> = outcomes
-        .extract_if(.., |outcome| outcome.is_err())
-        .filter_map(Result::err)
-        .collect();
-    assert_eq!(
-        refused
-            .iter()
-            .map(|error| (error.code(), reason(error)))
-            .collect::<Vec<_>>(),
-        [(Code::ResourceExhausted, "TOO_MANY_STREAMS".into())]
-    );
-    assert_eq!(server.nodes(api::NodeView::Basic).await.len(), 4);
-    drop(connections);
     streams_reach(&server, 10_000.0).await;
+    drop(connections);
+    streams_reach(&server, 0.0).await;
+
+    let shared = server.stock();
+    let outcomes = join_all((0..12_000).map(|_| subscribed(shared.clone()))).await;
+    let (open, refused): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
+    assert!(
+        open.len() >= 10_000 && !refused.is_empty(),
+        "{} are open",
+        open.len()
+    );
+    for error in refused {
+        assert_eq!(
+            (error.code(), &*reason(&error)),
+            (Code::ResourceExhausted, "TOO_MANY_STREAMS")
+        );
+    }
+    assert_eq!(server.nodes(api::NodeView::Basic).await.len(), 4);
+    streams_reach(&server, open.len() as f64).await;
+    drop(open);
+    streams_reach(&server, 0.0).await;
     subscribed(shared).await.unwrap();
 }
 
@@ -181,46 +187,27 @@ async fn out_of_file_descriptors_new_connections_wait_and_all_else_works() {
 }
 
 #[tokio::test]
-async fn replies_that_are_never_read_take_bounded_memory_and_make_way_for_others() {
+async fn many_large_replies_at_once_on_one_connection_take_turns_and_none_is_refused() {
     let server = Server::start("--demo --demo-nodes=2000 --demo-pods=0 --demo-rate=0").await;
-    let request = api::GetAvailableNodesRequest {
+    let client = server.client();
+    let request = |index| api::GetAvailableNodesRequest {
         view: api::NodeView::Full.into(),
+        filter: Some(api::NodeFilter {
+            label_selector: format!("!absent{index}"),
+            ..Default::default()
+        }),
         ..Default::default()
     };
-    let channel = server.endpoint().connect().await.unwrap();
-    // Called as streams, so that the replies are left unread. Together they are about 2 GB.
-    let unread = (0..1000).map(|_| {
-        let mut grpc = tonic::client::Grpc::new(channel.clone());
-        let request = Request::new(request.clone());
-        tokio::spawn(async move {
-            let path = "/nodeinfo.v1.NodeInfoService/GetAvailableNodes"
-                .parse()
-                .unwrap();
-            grpc.ready().await.unwrap();
-            grpc.server_streaming(request, path, ProstCodec::<_, ()>::default())
-                .await
-        })
-    });
-    let _unread: Vec<_> = unread.collect();
-    until("the hang-up", async || {
-        server.node("general-0000").await;
-        server
-            .process
-            .log()
-            .contains("unread replies held up others")
-    })
-    .await;
-    assert!(
-        server
-            .client()
-            .get_available_nodes(request)
+    let client = &client;
+    let calls = (0..50).map(|index| async move {
+        client
+            .get_available_nodes(request(index))
             .await
             .unwrap()
             .nodes
             .len()
-            > 1900
-    );
-    assert!(server.process.memory_bytes("VmHWM") < 400 << 20);
+    });
+    assert!(join_all(calls).await.iter().all(|count| *count > 1900));
 }
 
 #[tokio::test]

@@ -188,7 +188,7 @@ impl<'p, 'a> Joint<'p, 'a> {
 
     pub fn is_over_budget(&self) -> bool {
         let pairs = self.members.len() * self.plan.cluster.ids().len();
-        self.work > BUDGET + STEPS_FOR_SET_AND_NODE * pairs
+        self.work > BUDGET + STEPS_FOR_SET_AND_NODE * pairs || self.plan.cluster.abandoned.is_set()
     }
 
     pub fn renew_budget(&mut self) {

@@ -126,7 +126,8 @@ impl<'p, 'a> Plan<'p, 'a> {
     fn plan_set(&self, set: usize, considered: &[NodeId]) -> PlannedSet {
         let candidate = &self.candidates[set];
         let is_eligible = |node: &NodeId| {
-            rules::obstacle_of_node(candidate, self.cluster.entry(*node).node()).is_none()
+            !self.cluster.abandoned.is_set()
+                && rules::obstacle_of_node(candidate, self.cluster.entry(*node).node()).is_none()
         };
         let eligible = considered.iter().copied().filter(is_eligible).collect_vec();
         let beside = self

@@ -11,7 +11,7 @@ use crate::{
         toleration::Operator,
     },
     context::NodeEntry,
-    fit::{Answer, Namespaces, Obstacle, Question, Rejected, SetAnswer, Verdict},
+    fit::{Abandoned, Answer, Namespaces, Obstacle, Question, Rejected, SetAnswer, Verdict},
     grpc::error::{Error, Result},
     k8s::{self, label_key, manifest},
     model::{
@@ -25,7 +25,7 @@ use crate::{
 const DEFAULT_MAX_NODES: usize = 100;
 
 /// It permits no namespace yet.
-pub fn question(request: &api::CheckFitRequest) -> Result<Question> {
+pub fn question(request: &api::CheckFitRequest, abandoned: Abandoned) -> Result<Question> {
     let mut workload = match &request.candidate {
         Some(Candidate::Manifest(text)) => {
             manifest::parse(text).map_err(|error| Error::invalid("manifest", error))?
@@ -33,6 +33,11 @@ pub fn question(request: &api::CheckFitRequest) -> Result<Question> {
         Some(Candidate::Pod(shape)) => Workload::of_one(from_shape(shape)?),
         None => return Err(Error::invalid("manifest or pod", "one is required")),
     };
+    // Before they are copied into every set.
+    if request.tolerations.len() > manifest::MAX_CONSTRAINTS {
+        let problem = format_args!("there are more than {}", manifest::MAX_CONSTRAINTS);
+        return Err(Error::invalid("tolerations", problem));
+    }
     let added = tolerations("tolerations", &request.tolerations)?;
     for set in &mut workload.sets {
         set.pod.placement.tolerations.extend_from_slice(&added);
@@ -45,6 +50,7 @@ pub fn question(request: &api::CheckFitRequest) -> Result<Question> {
     let namespace = manifest::namespace_name("namespace", &request.namespace)?;
     Ok(Question {
         workload,
+        abandoned,
         namespace: namespace.unwrap_or_else(|| "default".into()),
         permitted: Namespaces::Only(TextSet::default()),
         filter: filter(&request.filter)?,

@@ -36,7 +36,7 @@ const MAX_VALUES: usize = 100_000;
 const MAX_ALIAS_EVENTS: usize = 10_000;
 const MAX_OBJECTS: usize = 1000;
 /// Each of these is checked against every node, or added to every other.
-const MAX_CONSTRAINTS: usize = 1000;
+pub const MAX_CONSTRAINTS: usize = 1000;
 const MAX_CONSTRAINTS_IN_ALL_SETS: usize = 10_000;
 
 pub fn parse(text: &str) -> Result<Workload, FieldError> {

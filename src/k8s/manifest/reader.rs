@@ -26,7 +26,6 @@ pub struct Reader<'a> {
     pub owner: String,
     pub workload: Workload,
     groups_by_id: HashMap<(String, Text), usize>,
-    values_read: usize,
     /// The sets of no pods, with their names and namespaces. Only the first two are kept.
     empty_sets: Vec<(String, Option<Text>, Template)>,
 }
@@ -39,7 +38,6 @@ impl<'a> Reader<'a> {
             owner: String::new(),
             workload: Workload::default(),
             groups_by_id: HashMap::default(),
-            values_read: 0,
             empty_sets: Vec::new(),
         }
     }
@@ -166,7 +164,8 @@ impl<'a> Reader<'a> {
         template: Template,
     ) -> Result<usize, FieldError> {
         let set = self.workload.sets.len();
-        self.values_read += template.labels.len() + template.spec.values().map(size).sum::<usize>();
+        self.workload.value_count +=
+            template.labels.len() + template.spec.values().map(size).sum::<usize>();
         let too_many = |what: String| {
             FieldError::new(
                 &template.spec_path,
@@ -176,7 +175,7 @@ impl<'a> Reader<'a> {
         if set == MAX_SETS {
             return Err(too_many(format!("{MAX_SETS} pod sets")));
         }
-        if self.values_read > MAX_VALUES_IN_SETS {
+        if self.workload.value_count > MAX_VALUES_IN_SETS {
             return Err(too_many(format!(
                 "{MAX_VALUES_IN_SETS} values in its pod sets"
             )));

@@ -3,6 +3,8 @@
 pub mod certs;
 pub mod control_plane;
 pub mod etcd;
+pub mod flood;
+pub mod load;
 pub mod objects;
 pub mod process;
 pub mod proxy;

@@ -108,6 +108,15 @@ impl Process {
         Self { child, log }
     }
 
+    /// Its output goes wherever `command` says, and its log stays empty.
+    pub fn spawn_as_given(command: &mut Command, log: PathBuf) -> Self {
+        File::create(&log).unwrap();
+        Self {
+            child: command.spawn().unwrap(),
+            log,
+        }
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
     }

@@ -78,6 +78,22 @@ impl Server {
         }
     }
 
+    /// For a command that has its addresses already, and its own place for the log.
+    pub async fn unlogged(command: &mut Command, address: String, admin_address: String) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let process = Process::spawn_as_given(command, folder.path().join("nodeinfo.log"));
+        super::eventually("the server to listen", async || {
+            TcpStream::connect(&admin_address).await.ok()
+        })
+        .await;
+        Self {
+            process,
+            address,
+            admin_address,
+            folder,
+        }
+    }
+
     pub async fn ready(mut self) -> Self {
         within(600 * SECOND, "readiness", async || {
             self.process.assert_running();

@@ -41,15 +41,23 @@ pub struct Peer {
 #[derive(Clone)]
 pub struct Call {
     uri: http::Uri,
-    body: Bytes,
+    pub body: Bytes,
 }
 
 impl Call {
     pub fn new(method: &str, request: &impl Message) -> Self {
+        Self::at(&format!("/nodeinfo.v1.{method}"), request)
+    }
+
+    pub fn head(&self) -> http::request::Builder {
+        http::Request::post(self.uri.clone())
+            .header("content-type", "application/grpc")
+            .header("te", "trailers")
+    }
+
+    pub fn at(path: &str, request: &impl Message) -> Self {
         let request = request.encode_to_vec();
-        let uri = format!("http://localhost/nodeinfo.v1.{method}")
-            .parse()
-            .unwrap();
+        let uri = format!("http://localhost{path}").parse().unwrap();
         Self {
             uri,
             body: [&[0][..], &(request.len() as u32).to_be_bytes(), &request]
@@ -65,6 +73,10 @@ pub struct Connection {
     authorization: Option<http::HeaderValue>,
 }
 
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
 impl Peer {
     pub fn plain(address: &str) -> Self {
         Self {
@@ -73,23 +85,22 @@ impl Peer {
         }
     }
 
+    pub async fn try_socket(&self) -> std::io::Result<Box<dyn Socket>> {
+        let tcp = TcpStream::connect(&self.address).await?;
+        tcp.set_nodelay(true)?;
+        Ok(match &self.authority {
+            Some(file) => Box::new(
+                connector(file)
+                    .connect("localhost".try_into().unwrap(), tcp)
+                    .await?,
+            ),
+            None => Box::new(tcp),
+        })
+    }
+
     pub async fn connect(&self) -> Connection {
-        let tcp = TcpStream::connect(&self.address).await.unwrap();
-        tcp.set_nodelay(true).unwrap();
-        let sender = match &self.authority {
-            Some(file) => {
-                handshake(
-                    connector(file)
-                        .connect("localhost".try_into().unwrap(), tcp)
-                        .await
-                        .unwrap(),
-                )
-                .await
-            }
-            None => handshake(tcp).await,
-        };
         Connection {
-            sender,
+            sender: handshake(self.try_socket().await.unwrap()).await,
             authorization: self
                 .token
                 .as_ref()
@@ -143,9 +154,7 @@ impl Peer {
 
 impl Connection {
     pub async fn open(&mut self, call: &Call) -> Incoming {
-        let mut request = http::Request::post(call.uri.clone())
-            .header("content-type", "application/grpc")
-            .header("te", "trailers");
+        let mut request = call.head();
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", authorization);
         }
@@ -159,7 +168,7 @@ impl Connection {
     }
 
     /// Returns the size of the reply.
-    async fn unary(&mut self, call: &Call, mut read: impl FnMut(&[u8])) -> usize {
+    pub async fn unary(&mut self, call: &Call, mut read: impl FnMut(&[u8])) -> usize {
         let mut body = self.open(call).await;
         let mut size = 0;
         loop {
@@ -176,9 +185,7 @@ impl Connection {
     }
 }
 
-async fn handshake(
-    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> SendRequest<Full<Bytes>> {
+async fn handshake(io: Box<dyn Socket>) -> SendRequest<Full<Bytes>> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .initial_stream_window_size(1 << 30)
