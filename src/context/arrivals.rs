@@ -65,7 +65,8 @@ impl ArrivalIndex {
             .iter()
             .flatten()
             .filter_map(|pin| self.pods_by_pin.get(pin))
-            .flatten();
+            .flatten()
+            .filter(|pod| !is_too_large(pod, to.node));
         let cause = |pod: &Pod| {
             if pod.pin().is_some() {
                 Cause::Pinned
@@ -91,6 +92,12 @@ impl ArrivalIndex {
         }
         arrivals
     }
+}
+
+/// A pod that no scheduler ever judges would otherwise keep a node that it cannot use.
+fn is_too_large(pod: &Pod, node: &Node) -> bool {
+    pod.requests.cpu_millis > node.allocatable.cpu_millis
+        || pod.requests.memory_bytes > node.allocatable.memory_bytes
 }
 
 fn hostname(node: &Node) -> Option<&Text> {

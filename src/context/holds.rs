@@ -85,6 +85,14 @@ impl Holds {
 impl HoldIndex {
     /// This and the next return the nodes that have changed.
     pub fn apply(&mut self, mut hold: Arc<Hold>) -> Vec<Text> {
+        // Editing a Lease can change its id, and its deletion would then name only the new one.
+        let former = self
+            .published
+            .live_by_name(&hold.name)
+            .map(|former| former.id.clone());
+        if let Some(id) = former.filter(|id| *id != hold.id) {
+            self.end(&id);
+        }
         let known = self.published.by_id.get(&hold.id).cloned();
         // What a hold has never changes, so one that has since been damaged keeps what was read of it.
         if let Some(known) = known.as_ref().filter(|known| known.hold.contents.is_some()) {

@@ -90,7 +90,7 @@ impl<'a> Answer<'a> {
     }
 
     /// For an answer of [`super::check_held`] whose hold stands, and so has all of its places.
-    pub fn conclude_as_held(&mut self) {
+    pub(super) fn conclude_as_held(&mut self) {
         let places = self.sets.iter().flat_map(|set| &set.placement);
         self.replicas = places.map(|(_, count)| count).sum();
         self.replicas_with_preemption = self.replicas;

@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     context::{Freshness, Snapshot},
-    k8s::FieldError,
+    k8s::{FieldError, is_stored_alike},
     model::{
         PodSet,
         devices::ClaimSpec,
-        hold::{AwaitedClaim, HeldSet},
+        hold::{AwaitedClaim, HeldSet, Hold},
     },
 };
 
@@ -41,15 +41,23 @@ pub fn plan_hold<'a>(
     Ok((answer, sets))
 }
 
-/// The answer for the question's pods, pinned to the places of `held`. Its `replicas` is how many would bind.
+/// What becomes of a question's pods when they are pinned to a hold's places.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recheck {
+    WouldBind,
+    WouldNotBind,
+    NotAdmitted,
+}
+
+/// With it comes the answer for a caller who is given the hold, or for one whose pods are not admitted.
 ///
 /// It is `None` if the pods are not those that are held.
 pub fn check_held<'a>(
     snapshot: &'a Snapshot,
     freshness: &Freshness,
     question: &Question,
-    held: &[Arc<HeldSet>],
-) -> Result<Option<Answer<'a>>, FieldError> {
+    hold: &Hold,
+) -> Result<Option<(Recheck, Answer<'a>)>, FieldError> {
     // It is never cut short, since finding no room would withdraw the hold.
     let cluster = Cluster::new(snapshot, Abandoned::default(), None);
     let mut facts = Facts::new(snapshot, freshness, question);
@@ -58,12 +66,16 @@ pub fn check_held<'a>(
         arrivals,
     } = match Admitted::new(&cluster, question, &mut facts)? {
         Ok(admitted) => admitted,
-        Err(refusal) => return Ok(Some(refusal)),
+        Err(mut refusal) => {
+            refusal.conclude(facts.into_unchecked());
+            return Ok(Some((Recheck::NotAdmitted, refusal)));
+        }
     };
     let sets = &question.workload.sets;
+    let held = hold.sets();
     let is_held = |(set, candidate, held): (&PodSet, &Candidate<'_>, &Arc<HeldSet>)| {
         set.count.is_none_or(|count| count.max(1) == held.count())
-            && candidate.pod.requests == held.pod.requests
+            && is_stored_alike(&unplaced_set(&set.name, candidate), held, &hold.id)
     };
     if sets.len() != held.len() || !itertools::izip!(sets, &candidates, held).all(is_held) {
         return Ok(None);
@@ -99,10 +111,26 @@ pub fn check_held<'a>(
     );
     let mut answer = together::pinned::answer(&plan, &places);
     answer.unchecked = facts.into_unchecked();
-    Ok(Some(answer))
+    let recheck = if answer.replicas == hold.pod_count() {
+        Recheck::WouldBind
+    } else {
+        Recheck::WouldNotBind
+    };
+    answer.conclude_as_held();
+    Ok(Some((recheck, answer)))
 }
 
 fn held_set(name: &str, candidate: &Candidate<'_>, answer: &SetAnswer<'_>) -> HeldSet {
+    let places = answer.placement.iter();
+    HeldSet {
+        placement: places
+            .map(|(entry, count)| (entry.node().name.clone(), *count))
+            .collect(),
+        ..unplaced_set(name, candidate)
+    }
+}
+
+fn unplaced_set(name: &str, candidate: &Candidate<'_>) -> HeldSet {
     // A claim that stands in for a plain request is worked out again from that request.
     let claims = candidate
         .devices
@@ -128,10 +156,6 @@ fn held_set(name: &str, candidate: &Candidate<'_>, answer: &SetAnswer<'_>) -> He
         device_claims: claims.collect(),
         new_volumes: candidate.claims.drivers_per_copy().cloned().collect(),
         quota_costs: candidate.quota.costs(),
-        placement: answer
-            .placement
-            .iter()
-            .map(|(entry, count)| (entry.node().name.clone(), *count))
-            .collect(),
+        placement: Vec::new(),
     }
 }

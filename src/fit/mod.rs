@@ -40,7 +40,7 @@ use self::{
 pub use self::{
     answer::{Answer, Rejected, SetAnswer, Verdict},
     facts::{Namespaces, namespaces_used},
-    held::{check_held, plan_hold},
+    held::{Recheck, check_held, plan_hold},
     obstacle::Obstacle,
 };
 use crate::{

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -66,9 +65,10 @@ impl HoldService for HoldHandlers {
             .require(headers, Right::CreatePods(namespace.to_string()))
             .await?;
         self.reader.read(true)?;
+        let owner = pass.user().unwrap_or(&call.peer.name).clone();
         let request = holds::Request {
-            name: stored_name(pass.user(), &namespace, &request.request_id)?,
-            owner: pass.user().unwrap_or(&call.peer.name).clone(),
+            name: stored_name(&owner, &namespace, &request.request_id)?,
+            owner,
             question,
             namespace,
             ttl,
@@ -158,13 +158,11 @@ impl HoldHandlers {
         let query = QueryId::new("ListHolds", &request.namespace);
         let after = query.cursor(&request.page_token)?.unwrap_or_default().name;
         let (data, snapshot) = self.reader.read(request.allow_stale)?;
-        let now = Timestamp::now();
         let is_listed = |hold: &&Arc<Hold>| {
             *hold.id > *after
+                && !hold.has_expired()
                 && hold.contents.as_ref().is_some_and(|contents| {
-                    contents.expire_time > now
-                        && (request.namespace.is_empty()
-                            || *contents.namespace == request.namespace)
+                    request.namespace.is_empty() || *contents.namespace == request.namespace
                 })
         };
         let listed = data
@@ -206,8 +204,8 @@ fn ttl(given: Option<prost_types::Duration>) -> Result<Duration> {
         .ok_or_else(|| Error::invalid("ttl", "must be from 1 s to 5 min"))
 }
 
-/// A retry has to come to the same name on any replica, and another user must not.
-fn stored_name(user: Option<&Text>, namespace: &str, request_id: &str) -> Result<String> {
+/// A retry has to come to the same name on any replica, and another caller must not.
+fn stored_name(owner: &str, namespace: &str, request_id: &str) -> Result<String> {
     if request_id.len() > MAX_REQUEST_ID_BYTES {
         return Err(Error::invalid(
             "request_id",
@@ -217,8 +215,7 @@ fn stored_name(user: Option<&Text>, namespace: &str, request_id: &str) -> Result
     let unique = if request_id.is_empty() {
         fastrand::u128(..).to_be_bytes().to_vec()
     } else {
-        let user = user.map_or("", |user| user);
-        sha256(&[format!("{:?}", (user, namespace, request_id)).as_bytes()]).to_vec()
+        sha256(&[format!("{:?}", (owner, namespace, request_id)).as_bytes()]).to_vec()
     };
     Ok(format!("hold-{:02x}", unique[..12].iter().format("")))
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{HoldError, Holds, Unchanged, limits};
 use crate::{
     context::{Cause, State},
-    fit::{self, Answer, Question},
+    fit::{self, Answer, Question, Recheck},
     k8s::{FieldError, NewHold},
     metrics::METRICS,
     model::{
@@ -104,27 +104,50 @@ impl Holds {
         state: State,
         earlier: Arc<Hold>,
     ) -> Result<Option<Granted<R>>, HoldError> {
-        let (_, fit) = check_again(request, &state, &earlier)?;
-        // Only a hold that was granted can have pods.
-        if state.snapshot.unfilled(&earlier) < earlier.pod_count()
-            && state.snapshot.has_nodes_of(&earlier)
-        {
+        let (recheck, fit) = check_again(request, &state, &earlier)?.ok_or_else(|| {
+            FieldError::new(
+                "request_id",
+                "there is a hold with this id for another workload",
+            )
+        })?;
+        if recheck == Recheck::NotAdmitted {
             return Ok(Some(Granted {
                 state,
                 fit,
-                hold: Some(earlier),
+                hold: None,
             }));
         }
-        match self.store.adopt(&earlier).await? {
-            Some(adopted) => self.confirm(request, adopted).await,
-            None => {
-                self.until(|state| {
-                    state.snapshot.holds.live_by_name(&request.name) != Some(&earlier)
-                })
-                .await?;
-                Ok(None)
-            }
+        if earlier.has_expired() {
+            return self.release(&earlier).await.map(|()| None);
         }
+        if self.has_pods(request, &state, &earlier).await? {
+            if self.find(&earlier.id).await?.is_some() {
+                return Ok(Some(Granted {
+                    state,
+                    fit,
+                    hold: Some(earlier),
+                }));
+            }
+        } else if let Some(adopted) = self.store.adopt(&earlier).await? {
+            return self.confirm(request, adopted).await;
+        }
+        // The store has moved on.
+        self.until(|state| state.snapshot.holds.live_by_name(&request.name) != Some(&earlier))
+            .await
+            .map(|_| None)
+    }
+
+    /// Only a hold that was granted can have pods. It must then never be withdrawn, even if they are gated.
+    async fn has_pods<R>(
+        &self,
+        request: &Request<R>,
+        state: &State,
+        hold: &Hold,
+    ) -> Result<bool, HoldError> {
+        let is_partly_filled =
+            state.snapshot.has_nodes_of(hold) && state.snapshot.unfilled(hold) < hold.pod_count();
+        let ids = std::slice::from_ref(&hold.id);
+        Ok(is_partly_filled || self.store.pods_version(&request.namespace, ids).await? > 0)
     }
 
     /// Grants a hold that has just been written, unless it has to make way for an earlier one.
@@ -150,14 +173,14 @@ impl Holds {
         let outcome = limits::check(earlier, contents, written.stored_bytes)
             .and_then(|()| check_again(request, &state, &written));
         match outcome {
-            Ok((true, fit)) if contents.expire_time > Timestamp::now() => {
+            Ok(Some((Recheck::WouldBind, fit))) if !written.has_expired() => {
                 return Ok(Some(Granted {
                     state,
                     fit,
                     hold: Some(Arc::new(written)),
                 }));
             }
-            Ok((false, _)) => self.note_conflict(),
+            Ok(Some((Recheck::WouldNotBind, _))) => self.note_conflict(),
             _ => {}
         }
         self.remove(&written, Unchanged::Version).await?;
@@ -209,7 +232,7 @@ fn check_again<R>(
     request: &Request<R>,
     state: &State,
     hold: &Hold,
-) -> Result<(bool, R), HoldError> {
+) -> Result<Option<(Recheck, R)>, HoldError> {
     let makes_way = |other: &Hold| !other.precedes(hold);
     let nodes = state
         .snapshot
@@ -222,14 +245,6 @@ fn check_again<R>(
         nodes,
         |arrival| matches!(&arrival.cause, Cause::Held(other, _) if makes_way(other)),
     );
-    let mut answer = fit::check_held(&snapshot, &state.freshness, &request.question, hold.sets())?
-        .ok_or_else(|| {
-            FieldError::new(
-                "request_id",
-                "there is a hold with this id for another workload",
-            )
-        })?;
-    let would_bind = answer.replicas == hold.pod_count();
-    answer.conclude_as_held();
-    Ok((would_bind, (request.describe)(&request.question, answer)))
+    let checked = fit::check_held(&snapshot, &state.freshness, &request.question, hold)?;
+    Ok(checked.map(|(recheck, answer)| (recheck, (request.describe)(&request.question, answer))))
 }

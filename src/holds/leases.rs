@@ -20,6 +20,7 @@ use crate::{
     model::{
         Text,
         hold::{HOLD_LABEL, Hold},
+        selector::is_label_value,
     },
 };
 
@@ -115,7 +116,12 @@ impl Store for Leases {
 
     /// The newest of the pods' own versions, which the watch of pods is sure to deliver. The list's might never come.
     async fn pods_version(&self, namespace: &str, ids: &[Text]) -> Result<u64, ApiError> {
-        let selector = format!("{HOLD_LABEL} in ({})", ids.iter().join(","));
+        // A Lease that someone else made can have a name that no pod could be labeled with.
+        let values = ids.iter().filter(|id| is_label_value(id)).join(",");
+        if values.is_empty() {
+            return Ok(0);
+        }
+        let selector = format!("{HOLD_LABEL} in ({values})");
         let params = ListParams::default()
             .labels(&selector)
             .fields(UNFINISHED_PODS);

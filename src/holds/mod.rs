@@ -60,7 +60,7 @@ pub trait Store: Send + Sync {
     /// Does nothing if the hold is gone, or the condition fails.
     async fn delete(&self, hold: &Hold, only_if: Unchanged) -> Result<(), ApiError>;
 
-    /// A resource version that is at or past each write so far to the pods of these holds.
+    /// A resource version that is at or past each write so far to the pods of these holds, or 0 if they have none.
     async fn pods_version(&self, namespace: &str, ids: &[Text]) -> Result<u64, ApiError>;
 }
 

@@ -35,6 +35,8 @@ struct World {
 #[derive(Default)]
 struct Truth {
     pods_version: u64,
+    /// By hold, the last write to one of its pods.
+    last_writes: BTreeMap<Text, u64>,
     /// By node, what callers have been promised and what their pods have.
     spoken_for: BTreeMap<Text, i64>,
     grants: usize,
@@ -73,8 +75,13 @@ impl Store for Slow {
         slowly(self.0.store.delete(hold, only_if)).await
     }
 
-    async fn pods_version(&self, _: &str, _: &[Text]) -> Result<u64, ApiError> {
-        slowly(async { Ok(self.0.truth.lock().unwrap().pods_version) }).await
+    async fn pods_version(&self, _: &str, ids: &[Text]) -> Result<u64, ApiError> {
+        slowly(async {
+            let truth = self.0.truth.lock().unwrap();
+            let versions = ids.iter().filter_map(|id| truth.last_writes.get(id));
+            Ok(versions.copied().max().unwrap_or(0))
+        })
+        .await
     }
 }
 
@@ -142,12 +149,12 @@ impl World {
     fn write_pod(&self, change: fn(Object) -> Change, pod: &Pod) {
         let mut truth = self.truth.lock().unwrap();
         truth.pods_version += 1;
+        let version = truth.pods_version;
+        let hold = pod.identity.label(&HOLD_LABEL.into()).unwrap();
+        truth.last_writes.insert(hold.clone(), version);
         self.pod_watch.send(change(pod.clone().into())).unwrap();
         self.pod_watch
-            .send(Change::Progress(
-                Kind::Pod,
-                Progress::Reached(truth.pods_version),
-            ))
+            .send(Change::Progress(Kind::Pod, Progress::Reached(version)))
             .unwrap();
     }
 

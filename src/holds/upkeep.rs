@@ -72,8 +72,9 @@ impl Holds {
             .filter(|tracked| tracked.has_ended);
         let by_namespace = ended.map(|tracked| {
             let hold = &tracked.hold;
+            let is_filled = snapshot.has_nodes_of(hold) && snapshot.unfilled(hold) == 0;
             let namespace = match &hold.contents {
-                Some(contents) => (snapshot.unfilled(hold) > 0).then(|| contents.namespace.clone()),
+                Some(contents) => (!is_filled).then(|| contents.namespace.clone()),
                 None => Some(Text::default()),
             };
             (namespace, hold.id.clone())

@@ -20,7 +20,7 @@ mod tenant_quota;
 mod waiting;
 
 pub use event::WatchEvent;
-pub use lease::{Lease, NewHold};
+pub use lease::{Lease, NewHold, is_stored_alike};
 pub use meta::{Identity, ListMeta, ObjectMeta, Status};
 pub use node::{Node, node_patch};
 pub use placement::toleration;

@@ -77,6 +77,12 @@ impl Hold {
         places.map(|(node, _)| node)
     }
 
+    /// By this replica's clock, which decides what a caller is told. Other callers get the room only after `ttl`.
+    pub fn has_expired(&self) -> bool {
+        let contents = self.contents.as_ref();
+        contents.is_none_or(|contents| contents.expire_time <= Timestamp::now())
+    }
+
     pub fn pod_count(&self) -> i64 {
         self.sets()
             .iter()

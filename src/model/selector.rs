@@ -107,7 +107,7 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && is_lowercase && name.split('.').all(|part| is_word(part, "-"))
 }
 
-fn is_label_value(value: &str) -> bool {
+pub fn is_label_value(value: &str) -> bool {
     value.is_empty() || (value.len() <= 63 && is_word(value, "-_."))
 }
 

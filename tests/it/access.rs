@@ -30,7 +30,7 @@ async fn secured() -> (ControlPlane, Server) {
     plane
         .account("executor", "--verb=list --resource=nodes")
         .await;
-    let flags = "--auth=token --token-audience=nodeinfo --allow-writes --log-level=trace";
+    let flags = "--auth=token --token-audience=nodeinfo --allow-writes --hold-namespace=default --log-level=trace";
     let server = Server::start(&format!(
         "--kubeconfig={} {flags}",
         plane.admin_kubeconfig()
@@ -72,12 +72,13 @@ async fn every_rpc_refuses_no_token_a_bad_one_the_wrong_audience_and_no_rights()
     for service in [
         "nodeinfo.v1.NodeInfoService",
         "nodeinfo.v1.NodeAdminService",
+        "nodeinfo.v1.HoldService",
     ] {
         methods += &grpcurl(&good, &[&server.address, "list", service])
             .await
             .ok();
     }
-    assert_eq!(methods.lines().count(), 11);
+    assert_eq!(methods.lines().count(), 14);
     std::fs::write(server.path("api.protoset"), api::FILE_DESCRIPTOR_SET).unwrap();
     let protoset = format!("-protoset={}", server.path("api.protoset").display());
     let refused = [

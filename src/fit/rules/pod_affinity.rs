@@ -19,6 +19,8 @@ struct PodAffinity<'a> {
     setting: Setting<'a>,
     /// Pods that match all of the candidate's affinity terms.
     attracting: DomainCounts<'a>,
+    /// The same for pods that are on their way to a node.
+    awaited: DomainCounts<'a>,
     /// Pods that match one of its anti-affinity terms.
     repelling: DomainCounts<'a>,
     /// Other pods' terms that match the candidate.
@@ -46,6 +48,7 @@ pub fn prepare<'a>(setting: Setting<'a>, rules: &mut Rules<'a>) {
     let mut rule = PodAffinity {
         setting,
         attracting: DomainCounts::default(),
+        awaited: DomainCounts::default(),
         repelling: DomainCounts::default(),
         excluding: DomainCounts::default(),
         attracts_itself: attracts(snapshot, own, candidate),
@@ -235,7 +238,10 @@ impl<'a> Rule<'a> for PodAffinity<'a> {
     fn room(&self, node: NodeId, _: i64, reject: &mut Reject<'_>) -> i64 {
         let cluster = self.setting.cluster;
         let is_met = |key: &Text| match cluster.label(node, key) {
-            Some(value) => self.is_first_of_group() || self.attracting.has(key, value),
+            Some(value) if self.is_first_of_group() => {
+                self.awaited.is_empty() || self.awaited.has(key, value)
+            }
+            Some(value) => self.attracting.has(key, value),
             None => false,
         };
         let mut affinity_keys = self
@@ -267,10 +273,21 @@ impl<'a> Rule<'a> for PodAffinity<'a> {
         self.count_repulsion(node, pod, count);
     }
 
-    /// A pod that has yet to be bound may never be, and so is nothing to be near.
+    /// A pod that has yet to be bound may never be, and so is nothing to be near. It may also be bound first, so a new
+    /// group has to start beside it.
     fn add_arrival(&mut self, Arriving { node, arrival, .. }: &'a Arriving<'a>) {
-        if arrival.is_assumed() {
-            self.count_repulsion(*node, &arrival.pod, arrival.count);
+        let Setting {
+            cluster, candidate, ..
+        } = self.setting;
+        if !arrival.is_assumed() {
+            return;
+        }
+        self.count_repulsion(*node, &arrival.pod, arrival.count);
+        if attracts(cluster.snapshot, &arrival.pod, candidate) {
+            for term in &candidate.placement.affinity {
+                self.awaited
+                    .add(cluster, *node, &term.topology_key, arrival.count);
+            }
         }
     }
 

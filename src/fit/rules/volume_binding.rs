@@ -1,6 +1,8 @@
 //! VolumeBinding: where a claim's volume is, or could be made.
 
-use super::{NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, refuse};
+use super::{
+    Arriving, NodeId, Obstacle, Pod, Reject, Rule, Rules, Setting, Tie, UNLIMITED, refuse,
+};
 use crate::{
     fit::{admission::WaitingClaim, ties::Domain},
     model::{NodeSelector, Text, storage::CsiNode},
@@ -114,6 +116,17 @@ impl<'a> Rule<'a> for NewVolume<'a> {
     fn add_copies(&mut self, node: NodeId, _: &Pod, count: i64) {
         self.copies += count;
         self.first_node = (self.copies > 0).then(|| self.first_node.unwrap_or(node));
+    }
+
+    /// Its pod may be the one for which the volume is made.
+    fn add_arrival(&mut self, Arriving { node, arrival, .. }: &'a Arriving<'a>) {
+        let pod = &arrival.pod;
+        if arrival.is_assumed()
+            && pod.key.namespace == self.setting.candidate.pod.key.namespace
+            && pod.claims.iter().any(|name| **name == *self.claim.name)
+        {
+            self.add_copies(*node, pod, arrival.count);
+        }
     }
 
     fn ties(&self) -> Vec<Tie<'_, 'a>> {

@@ -6,10 +6,12 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
+pub use self::stored::is_stored_alike;
 use super::{FieldError, slim::slim};
 use crate::model::{
     Text,
     hold::{self, Contents, HOLD_LABEL, Hold, MAX_TTL},
+    selector::is_label_value,
 };
 
 /// The annotation that has the hold's contents.
@@ -50,7 +52,8 @@ impl Lease {
     /// It never fails, since even a hold whose contents cannot be read has to be known, and to expire.
     pub fn to_model(&self) -> Result<Hold, FieldError> {
         let Self { metadata, spec } = self;
-        let is_id = hold::name_of(&spec.holder_identity) == metadata.name;
+        let is_id = hold::name_of(&spec.holder_identity) == metadata.name
+            && is_label_value(&spec.holder_identity);
         let text = metadata
             .annotations
             .get(CONTENTS)

@@ -15,7 +15,7 @@ use crate::model::{
     self, ObjectKey, PodIdentity, Quantity, Text, TextSet, devices,
     hold::{self, AwaitedClaim, HeldSet},
     saturate,
-    selector::{Requirement, Test},
+    selector::{Requirement, Test, is_dns_subdomain},
 };
 
 const VERSION: u32 = 1;
@@ -131,6 +131,10 @@ pub fn decode(text: &str) -> Result<hold::Contents> {
         "its format has version {}",
         stored.version
     );
+    ensure!(
+        is_dns_subdomain(&stored.namespace),
+        "its namespace is not valid"
+    );
     let namespace = Text::new(stored.namespace);
     let sets = stored
         .sets
@@ -142,6 +146,22 @@ pub fn decode(text: &str) -> Result<hold::Contents> {
         owner: Text::new(stored.owner),
         expire_time: stored.expire_time,
     })
+}
+
+/// Whether two sets of the hold `id` have the same pods. What the cluster's own objects add to a set is left out, since
+/// that changes once the pods are submitted.
+pub fn is_stored_alike(one: &HeldSet, other: &HeldSet, id: &str) -> bool {
+    let shape = |set| {
+        let mut stored = Set {
+            placement: BTreeMap::new(),
+            quota_costs: Vec::new(),
+            new_volumes: Vec::new(),
+            ..Set::new(set, id)
+        };
+        stored.device_claims.retain(|claim| !claim.shared);
+        stored
+    };
+    shape(one) == shape(other)
 }
 
 /// A value in parentheses stands for one that a controller has yet to make up, and must differ from any other hold's.

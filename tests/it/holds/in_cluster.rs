@@ -147,10 +147,11 @@ async fn any_replica_removes_an_expired_hold_and_one_that_cannot_be_read_frees_n
             json!({ "spec": { "leaseDurationSeconds": 1 } }),
         ))
         .await;
+    let too_long_for_a_label = "later".repeat(14);
     let metadata = json!({ "labels": { "nodeinfo-hold": "later" }, "annotations": { "nodeinfo-hold": r#"{"version":9}"# } });
     plane
         .create(&lease(
-            "later",
+            &too_long_for_a_label,
             json!({ "metadata": metadata, "spec": { "leaseDurationSeconds": 4 } }),
         ))
         .await;
@@ -174,6 +175,42 @@ async fn any_replica_removes_an_expired_hold_and_one_that_cannot_be_read_frees_n
     );
     server.until_fresh().await;
     assert_eq!(leases(&plane).await[0]["metadata"]["name"], "leader");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_retry_keeps_a_hold_whose_pod_is_gated_and_an_edited_lease_leaks_nothing() {
+    let plane = one_node().await;
+    let server = replica(&plane.admin_kubeconfig()).await;
+    let request = lasting(8, hold_request(&job(1, template(cpu("8"))), "job-1"));
+    let create = async || {
+        server
+            .client()
+            .create_hold(request.clone())
+            .await
+            .unwrap()
+            .hold
+    };
+    let held = create().await.unwrap();
+    let gate = json!({ "spec": { "schedulingGates": [{ "name": "example.com/gate" }] } });
+    plane
+        .create(&merged(pod_for(&held, "gated", "8"), gate))
+        .await;
+    // With it, the hold's pod would no longer bind.
+    let intruder = pod("intruder", "a", cpu("1"), Null);
+    plane.create(&intruder).await;
+    until("the intruder", async || {
+        server.node("a").await.requested.unwrap().cpu_millis == 1000
+    })
+    .await;
+    assert_eq!(create().await.as_ref(), Some(&held));
+
+    let name = held.id.split_once('.').unwrap().0;
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{HOLD_NAMESPACE}/leases/{name}");
+    plane
+        .patch(&lease, json!({ "spec": { "holderIdentity": "" } }))
+        .await;
+    until_cpus(&server, (7, 0)).await;
 }
 
 #[tokio::test]

@@ -42,6 +42,13 @@ async fn a_pod_that_can_go_on_one_node_only_is_incoming_unless_it_has_to_wait() 
         ),
         (merged(pinned(), refused), 0),
         (by_name(json!(["b"])), 0),
+        (
+            merged(
+                pinned(),
+                json!({ "spec": { "containers": [{ "resources": cpu("9") }] } }),
+            ),
+            0,
+        ),
         (Null, 0),
     ] {
         let server = Server::of(&[node_a(), unbound("p", "2", changes.clone())], "").await;

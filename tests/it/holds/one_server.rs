@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 use itertools::Itertools;
-use nodeinfo::api::check_fit_response::Verdict;
+use nodeinfo::api::{check_fit_response::Verdict, hold_service_client::HoldServiceClient};
 use serde_json::{Value, Value::Null, json};
-use tonic::Code;
+use tonic::{Code, transport::Endpoint};
 
 use super::*;
 use crate::support::{objects::*, server::reason, until};
@@ -80,7 +80,12 @@ async fn callers_at_one_moment_get_different_room() {
 
 #[tokio::test]
 async fn a_retry_gets_the_same_hold_and_an_expired_one_leaks_nothing() {
-    let server = Server::of(&nodes(1), "").await;
+    let objects = [
+        nodes(1),
+        bound_volume("default/data", "ReadWriteOnce", Null).into(),
+    ]
+    .concat();
+    let server = Server::of(&objects, "").await;
     let client = server.client();
     let request = lasting(3, hold_request(&job(1, template(cpu("8"))), "job-1"));
     let first = client
@@ -95,11 +100,29 @@ async fn a_retry_gets_the_same_hold_and_an_expired_one_leaks_nothing() {
         (Verdict::Fits, first)
     );
 
-    let other = client
-        .create_hold(hold_request(&job(1, template(cpu("1"))), "job-1"))
+    let port = json!({ "containerPort": 1, "hostPort": 80 });
+    let with_port =
+        json!({ "spec": { "containers": [{ "resources": cpu("8"), "ports": [port] }] } });
+    let with_label = merged(template(cpu("8")), labelled(json!({ "app": "a" })));
+    for other in [template(cpu("1")), with_port, with_label] {
+        let error = client
+            .create_hold(hold_request(&job(1, other), "job-1"))
+            .await
+            .unwrap_err();
+        assert!(error.message().starts_with("request_id: "), "{error}");
+    }
+    let never = merged(
+        template(Null),
+        json!({ "spec": { "volumes": [mounting("absent")] } }),
+    );
+    let refused = client
+        .create_hold(hold_request(&job(1, never), "job-1"))
         .await
-        .unwrap_err();
-    assert!(other.message().starts_with("request_id: "), "{other}");
+        .unwrap();
+    assert_eq!(
+        (refused.fit.unwrap().verdict(), refused.hold),
+        (Verdict::Never, None)
+    );
     assert_eq!(cpus(&server, "n0").await, (0, 8));
     until("the room to be free", async || {
         cpus(&server, "n0").await == (8, 0)
@@ -109,6 +132,85 @@ async fn a_retry_gets_the_same_hold_and_an_expired_one_leaks_nothing() {
         client.list_holds(Default::default()).await.unwrap().holds,
         []
     );
+}
+
+#[tokio::test]
+async fn a_retry_after_the_expiry_gets_a_new_hold() {
+    let server = Server::of(&nodes(1), "").await;
+    let request = lasting(1, hold_request(&job(1, template(cpu("8"))), "job-1"));
+    let id = async || {
+        server
+            .client()
+            .create_hold(request.clone())
+            .await
+            .unwrap()
+            .hold
+            .unwrap()
+            .id
+    };
+    let first = id().await;
+    tokio::time::sleep(crate::support::SECOND).await;
+    assert_ne!(id().await, first);
+}
+
+#[tokio::test]
+async fn callers_at_different_addresses_do_not_share_a_request_id() {
+    let server = Server::of(&nodes(1), "").await;
+    let request = hold_request(&job(1, template(cpu("8"))), "job-1");
+    assert!(
+        server
+            .client()
+            .create_hold(request.clone())
+            .await
+            .unwrap()
+            .hold
+            .is_some()
+    );
+    let endpoint = Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
+    let channel = endpoint
+        .local_address(Some([127, 0, 0, 2].into()))
+        .connect_lazy();
+    let reply = HoldServiceClient::new(channel)
+        .create_hold(request)
+        .await
+        .unwrap();
+    assert_eq!(reply.into_inner().hold, None);
+}
+
+#[tokio::test]
+async fn jobs_that_must_be_together_are_not_held_apart() {
+    let term = json!({ "labelSelector": { "matchLabels": { "app": "a" } }, "topologyKey": "kubernetes.io/hostname" });
+    let affinity = json!({ "spec": { "affinity": { "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } } });
+    let named = |name| node(name, labelled(json!({ HOSTNAME: name })));
+    let objects = [
+        named("a"),
+        named("b"),
+        object(
+            "storage.k8s.io/v1",
+            "StorageClass",
+            "local",
+            json!({ "provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer" }),
+        ),
+        object(
+            "v1",
+            "PersistentVolumeClaim",
+            "default/data",
+            json!({ "spec": { "storageClassName": "local" } }),
+        ),
+    ];
+    let server = Server::of(&objects, "").await;
+    for tie in [
+        merged(affinity, labelled(json!({ "app": "a" }))),
+        json!({ "spec": { "volumes": [mounting("data")] } }),
+    ] {
+        let asking = |cpus| job(1, merged(template(cpu(cpus)), tie.clone()));
+        let first = hold(&server, &asking("5")).await.unwrap();
+        assert_eq!(hold(&server, &asking("5")).await, None, "{tie}");
+        let beside = hold(&server, &asking("3")).await.unwrap();
+        assert_eq!(beside.placement, first.placement);
+        release(&server, &first).await;
+        release(&server, &beside).await;
+    }
 }
 
 #[tokio::test]
