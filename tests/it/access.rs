@@ -10,6 +10,8 @@ use tonic::Code;
 use crate::support::{
     control_plane::ControlPlane,
     eventually,
+    flood::{Flood, Load},
+    load::Peer,
     objects::*,
     process::{run, tool},
     server::{Server, reason},
@@ -290,4 +292,27 @@ async fn a_fit_uses_a_namespaces_facts_only_for_callers_who_may_create_or_list_p
     assert_eq!((reply.replicas, reply.unchecked.len()), (8, 3), "{reply:?}");
     assert_eq!(reply.verdict(), api::check_fit_response::Verdict::Uncertain);
     assert!(!format!("{reply:?}").contains("secret-quota"));
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_caller_without_rights_is_refused_before_its_request_has_arrived() {
+    let (plane, server) = secured().await;
+    plane
+        .account("outsider", "--verb=list --resource=configmaps")
+        .await;
+    let peer = Peer {
+        token: Some(plane.token("outsider --audience=nodeinfo").await),
+        ..Peer::plain(&server.address)
+    };
+    let denied = async || {
+        let series = "nodeinfo_rpcs_total{code=\"PermissionDenied\",method=\"ListNodes\"}";
+        server.metric(series).await.unwrap_or(0.0)
+    };
+    for connections in [1, 300] {
+        let before = denied().await;
+        let _flood = Flood::start(&peer, &[Load::UnfinishedRequests], connections);
+        until("the refusals", async || denied().await >= before + 1000.0).await;
+    }
+    assert!(server.process.memory_bytes("VmHWM") < 512 << 20);
 }

@@ -268,8 +268,16 @@ async fn an_allocation_lowers_what_is_free_in_an_open_stream() {
         json!({ "spec": asking_for("gpu.nvidia.com", Null) }),
     );
     plane.create(&claim).await;
-    plane.create(&pod("p", "", Null, json!({ "spec": { "resourceClaims": [{ "name": "one", "resourceClaimName": "one" }] } }))).await;
+    let claims = json!([{ "name": "one", "resourceClaimName": "one" }]);
+    let user = pod(
+        "p",
+        "",
+        Null,
+        json!({ "spec": { "resourceClaims": claims } }),
+    );
+    plane.create(&user).await;
     wait_for_free(1).await;
+    plane.delete(&path(&user)).await;
     plane
         .patch(
             &format!("{}/status", path(&claim)),

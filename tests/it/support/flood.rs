@@ -164,7 +164,11 @@ async fn keep_calling(peer: Peer, load: Load, calls: Vec<Call>) {
                 .handshake(TokioIo::new(socket))
                 .await
         {
-            let sending = join_all(calls.iter().map(|call| send(sender.clone(), load, call)));
+            let sending = join_all(
+                calls
+                    .iter()
+                    .map(|call| send(sender.clone(), &peer, load, call)),
+            );
             tokio::select! {
                 _ = connection => {}
                 _ = sending => {}
@@ -174,7 +178,7 @@ async fn keep_calling(peer: Peer, load: Load, calls: Vec<Call>) {
     }
 }
 
-async fn send(mut sender: Sender, load: Load, call: &Call) {
+async fn send(mut sender: Sender, peer: &Peer, load: Load, call: &Call) {
     loop {
         let body = if load == Load::UnfinishedRequests {
             let most = Frame::data(call.body.slice(..call.body.len() - 1));
@@ -184,7 +188,11 @@ async fn send(mut sender: Sender, load: Load, call: &Call) {
         } else {
             Full::new(call.body.clone()).boxed()
         };
-        match sender.send_request(call.head().body(body).unwrap()).await {
+        let mut head = call.head();
+        if let Some(token) = &peer.token {
+            head = head.header("authorization", format!("Bearer {token}"));
+        }
+        match sender.send_request(head.body(body).unwrap()).await {
             Ok(reply) if load == Load::CostlyFits => drop(reply.collect().await),
             _unread => std::future::pending().await,
         }
