@@ -170,7 +170,10 @@ pub async fn compare(plan: Plan, report: &mut Report, server: &Peer, scheduler_t
             Target::AtLeast(case.factor),
         );
     }
-    compare_large_job(report, server, scheduler_times[0]).await;
+    // The small cluster has no room for it.
+    if plan.nodes > Plan::SMALL_NODES {
+        compare_large_job(report, server, scheduler_times[0]).await;
+    }
 }
 
 /// 1,000 pods in three sets, one of them tied to a zone.

@@ -82,7 +82,7 @@ pub async fn measure(plan: Plan, report: &mut Report) {
         server.until_synced().await;
         grpcurl(report, &server, &truth).await;
         fits::compare(
-            plan,
+            Plan { nodes, ..plan },
             report,
             &Peer::plain(&server.address),
             &scheduler_times,

@@ -27,6 +27,8 @@ const UNREAD_BYTES: usize = 16 << 20;
 const MODEST_BYTES: usize = 256 << 10;
 /// A connection with a few idle streams gives way last.
 const TRIFLING_BYTES: usize = 32 << 10;
+/// So does one that is also just reading a reply of a size that any gRPC client takes, however often it asks for one.
+const ORDINARY_REPLY_BYTES: usize = 4 << 20;
 /// Greed is what a connection has held on average over about this long, so one that reads at once has next to none.
 const GREED_MEMORY: Duration = Duration::from_secs(5);
 /// How long a reader has to drain its replies before new ones are built at its expense.
@@ -266,7 +268,7 @@ impl Ledger {
             .iter()
             .filter(|(_, record)| !record.is_leaving && record.held > 0);
         staying
-            .max_by_key(|(_, record)| (record.held > TRIFLING_BYTES, record.greed_at(now) as u64))
+            .max_by_key(|(_, record)| (!record.is_trifling(now), record.greed_at(now) as u64))
             .map(|(id, _)| *id)
     }
 
@@ -312,6 +314,14 @@ impl Ledger {
 }
 
 impl Record {
+    fn is_trifling(&self, now: Instant) -> bool {
+        let being_read = match self.unread_since {
+            Some(since) if now - since < PATIENCE => self.unread.iter().sum(),
+            _ => 0,
+        };
+        self.held <= TRIFLING_BYTES + being_read.min(ORDINARY_REPLY_BYTES)
+    }
+
     fn greed_at(&self, now: Instant) -> f64 {
         let remembered = (-(now - self.changed).div_duration_f64(GREED_MEMORY)).exp();
         self.greed * remembered + self.held as f64 * (1.0 - remembered)

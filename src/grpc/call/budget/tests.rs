@@ -86,3 +86,24 @@ fn an_address_that_is_used_again_leaves_nothing_behind() {
     drop([2 * MIB, MIB].map(|bytes| account.take_for_reply(Unary, bytes, Some(1))));
     assert_eq!(budget.ledger().total, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_executor_that_polls_without_a_pause_outlasts_thousands_of_small_hoarders() {
+    let budget = Arc::new(Budget::default());
+    let hoarders = [(); 2048].map(|()| budget.open());
+    let _hoards = hoarders
+        .each_ref()
+        .map(|hoarder| hoarder.take(TOTAL_BYTES / hoarders.len()));
+    let executor = budget.open();
+    for _ in 0..100 {
+        let _reply = executor.take_for_reply(Unary, MIB, Some(1));
+        tokio::time::advance(Duration::from_millis(100)).await;
+    }
+    let _reply = executor.take_for_reply(Unary, MIB, Some(1));
+    let _first = budget.open().take(MIB);
+    assert!(!executor.hang_up.is_cancelled());
+
+    tokio::time::advance(PATIENCE).await;
+    let _second = budget.open().take(2 * MIB);
+    assert!(executor.hang_up.is_cancelled(), "it has stopped reading");
+}
